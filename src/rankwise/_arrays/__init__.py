@@ -1,0 +1,1 @@
+"""Intake of user input, and every difference between array backends."""

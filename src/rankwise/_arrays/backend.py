@@ -1,0 +1,86 @@
+"""What the array API standard leaves to each backend."""
+
+import operator
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any, TypeAlias
+
+import array_api_compat as compat
+import numpy as np
+
+Array: TypeAlias = Any
+DType: TypeAlias = Any
+Namespace: TypeAlias = Any
+
+
+def namespace(x: Array) -> Namespace:
+    """The array API namespace of x. NumPy's own is complete, and quicker than its wrapper."""
+    return np if isinstance(x, (np.ndarray, np.generic)) else compat.array_namespace(x)
+
+
+def placement(x: Array) -> str:
+    """The library and device of x, in words."""
+    library = namespace(x).__name__.removeprefix("array_api_compat.").removesuffix(".numpy")
+    return f"{library} on {x.device}"
+
+
+def has_float64(x: Array) -> bool:
+    """Whether the device of x has float64. Apple's GPUs do not, nor does JAX by default."""
+    xp = namespace(x)
+    if xp is np:
+        return True
+    return "float64" in xp.__array_namespace_info__().dtypes(device=x.device, kind="real floating")
+
+
+def like(values: Any, x: Array, dtype: DType = None) -> Array:
+    """Host values as an array beside x, in the dtype of x unless another is given."""
+    return namespace(x).asarray(values, dtype=x.dtype if dtype is None else dtype, device=x.device)
+
+
+def as_result(x: Array) -> Array:
+    """x as its library returns a reduction: NumPy gives a scalar in place of a 0-d array."""
+    return x[()] if isinstance(x, np.ndarray) and x.ndim == 0 else x
+
+
+def is_writable(x: Array) -> bool:
+    """Whether item assignment works on x."""
+    return x.flags.writeable if isinstance(x, np.ndarray) else compat.is_writeable_array(x)
+
+
+@contextmanager
+def computing_on(x: Array) -> Iterator[None]:
+    """Work on the device of x, at full precision, with failed factorisations raising.
+
+    Overflow and underflow stay quiet, as they do everywhere but in NumPy: callers test for them.
+    """
+    with ExitStack() as stack:
+        stack.enter_context(np.errstate(all="ignore"))
+        if compat.is_cupy_array(x):
+            import cupyx
+
+            stack.enter_context(x.device)
+            stack.enter_context(cupyx.errstate(linalg="raise"))
+        elif compat.is_torch_array(x):
+            import torch
+
+            if torch.amp.is_autocast_available(x.device.type):
+                stack.enter_context(torch.autocast(x.device.type, enabled=False))
+        elif compat.is_jax_array(x):
+            import jax
+
+            stack.enter_context(jax.default_matmul_precision("highest"))
+        yield
+
+
+def triangular_factor(x: Array) -> Array:
+    """R of x = QR. The standard always forms Q as well, which doubles the work."""
+    xp = namespace(x)
+    if compat.is_array_api_strict_namespace(xp):
+        return xp.linalg.qr(x).R
+    factors = xp.linalg.qr(x, mode="r")
+    return factors[1] if compat.is_torch_array(x) else factors
+
+
+def matmul_for(x: Array) -> Callable[[Array, Array], Array]:
+    """The quickest product of two matrices like x: on tiny ones, `dot` halves NumPy's overhead."""
+    return np.ndarray.dot if isinstance(x, np.ndarray) and x.size <= 4096 else operator.matmul

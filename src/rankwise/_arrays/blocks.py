@@ -1,0 +1,22 @@
+"""Cut large arrays into blocks, so that no temporary is as large as the input."""
+
+from collections.abc import Iterator
+
+from .backend import Array
+
+BLOCK_ENTRIES = 2**21
+
+
+def spans(length: int, most: int) -> Iterator[slice]:
+    """Slices of near-equal size, at most `most` each, that cover range(length)."""
+    count = -(-length // max(most, 1))
+    return (slice(i * length // count, (i + 1) * length // count) for i in range(count))
+
+
+def row_spans(x: Array, min_rows: int = 1) -> Iterator[slice]:
+    """Row slices that cut each matrix of x into blocks of about BLOCK_ENTRIES entries."""
+    return spans(x.shape[-2], max(BLOCK_ENTRIES // max(x.shape[-1], 1), min_rows))
+
+
+def row_blocks(x: Array, min_rows: int = 1) -> Iterator[Array]:
+    return (x[..., rows, :] for rows in row_spans(x, min_rows))

@@ -1,0 +1,149 @@
+"""Check arguments once, at the public function, with the same errors on every backend."""
+
+import math
+import operator
+import sys
+from typing import Any
+
+import array_api_compat as compat
+import numpy as np
+
+from .backend import Array, like, namespace, placement
+from .blocks import row_blocks
+from .dtypes import cast, dtype_name, is_complex, is_numeric, wide_dtype, widen, working_dtype
+
+
+def as_array(value: Any, name: str) -> Array:
+    """A numeric array that shares memory with `value`. Lists and data frames become NumPy."""
+    x = value if type(value) is np.ndarray else _unwrap(value, name)
+    if is_numeric(x):
+        return x
+    if dtype_name(x) == "object":  # such as a data frame that mixes floats and booleans
+        try:
+            return x.astype(np.float64)
+        except (TypeError, ValueError) as error:
+            raise TypeError(f"{name} must hold numbers only: {error}") from None
+    raise TypeError(
+        f"{name} must hold booleans, integers, or floats of 16 bits or more, not {dtype_name(x)}"
+    )
+
+
+def _unwrap(value: Any, name: str) -> Array:
+    if compat.is_torch_array(value):
+        if value.layout is not sys.modules["torch"].strided:
+            raise TypeError(f"{name} must be a dense tensor, not {value.layout}")
+        return value.detach()
+    if isinstance(value, np.ma.MaskedArray) and np.ma.getmaskarray(value).any():
+        raise ValueError(f"{name} has masked entries; every entry must be present")
+    if compat.is_dask_array(value) or hasattr(value, "tocsr"):
+        raise TypeError(f"{name} must be a dense array in memory, not {type(value).__name__}")
+    if value is None or isinstance(value, (str, bytes, dict)):
+        raise TypeError(f"{name} must be an array, not {type(value).__name__}")
+    if compat.is_array_api_obj(value) and not compat.is_numpy_array(value):
+        return value
+    try:
+        return np.asarray(value)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{name} cannot be read as an array: {error}") from None
+
+
+def as_matrices(value: Any, name: str, *, min_columns: int = 1) -> Array:
+    """An array of shape (..., m, n)."""
+    x = as_array(value, name)
+    if x.ndim < 2:
+        raise ValueError(f"{name} must have at least 2 dimensions, got shape {tuple(x.shape)}")
+    if 0 in x.shape[:-1] or x.shape[-1] < min_columns:
+        raise ValueError(f"{name} is empty: its shape is {tuple(x.shape)}")
+    return x
+
+
+def as_real_matrix(value: Any, name: str, *, min_columns: int = 1) -> Array:
+    """A real array of shape (m, n)."""
+    x = as_matrices(value, name, min_columns=min_columns)
+    if x.ndim > 2:
+        raise ValueError(f"{name} must have 2 dimensions, got shape {tuple(x.shape)}")
+    if is_complex(x):
+        raise TypeError(f"{name} is complex; the solver takes real matrices only")
+    return x
+
+
+def check_factors(u: Array, v: Array, names: tuple[str, str] = ("u", "v")) -> None:
+    """Raise unless u v^T is defined."""
+    check_together(u, v, names)
+    if u.shape[-1] != v.shape[-1] or u.shape[:-2] != v.shape[:-2]:
+        raise ValueError(
+            f"{names[0]} and {names[1]} must have shapes (m, r) and (n, r), "
+            f"got {tuple(u.shape)} and {tuple(v.shape)}"
+        )
+
+
+def check_together(a: Array, b: Array, names: tuple[str, str]) -> None:
+    """Raise unless a and b belong to one library and one device."""
+    if namespace(a) is not namespace(b):
+        error: type[Exception] = TypeError
+    elif a.device != b.device:
+        error = ValueError
+    else:
+        return
+    raise error(
+        f"{names[0]} ({placement(a)}) and {names[1]} ({placement(b)}) "
+        "must share one array library and one device"
+    )
+
+
+def all_finite(x: Array) -> bool:
+    xp = namespace(x)
+    blocks = row_blocks(x) if x.ndim >= 2 else [x]
+    return all(bool(xp.all(xp.isfinite(cast(block, working_dtype(x))))) for block in blocks)
+
+
+def check_finite(x: Array, name: str, advice: str = "") -> None:
+    if not all_finite(x):
+        raise ValueError(f"{name} holds NaN or infinity{advice}")
+
+
+def as_number(value: Any, name: str, *, positive: bool = False) -> float:
+    """A finite float that is not negative."""
+    if type(value) is not float:
+        try:
+            if isinstance(value, (str, bytes, np.complexfloating)) or getattr(value, "ndim", 0):
+                raise TypeError
+            value = float(value.detach() if compat.is_torch_array(value) else value)
+        except TypeError:
+            raise TypeError(f"{name} must be a real number, not {type(value).__name__}") from None
+    if not 0 <= value < math.inf or (positive and value == 0):
+        bound = "above 0" if positive else "at least 0"
+        raise ValueError(f"{name} must be finite and {bound}, got {value}")
+    return value
+
+
+def as_numbers(
+    value: Any, name: str, shape: tuple[int, ...], beside: Array, *, positive: bool = False
+) -> Array:
+    """A float for a single number; otherwise an array of this shape that lies beside `beside`."""
+    if isinstance(value, (list, tuple)):
+        host = np.asarray([as_number(entry, name, positive=positive) for entry in value])
+        value = like(host, beside, wide_dtype(beside))
+    if not getattr(value, "ndim", 0):
+        return as_number(value, name, positive=positive)
+    x = as_array(value, name)
+    check_together(x, beside, (name, "the matrix"))
+    if tuple(x.shape) != shape or is_complex(x):
+        raise ValueError(
+            f"{name} must be one number or a real array of shape {shape}, "
+            f"got {dtype_name(x)} of shape {tuple(x.shape)}"
+        )
+    x, xp = widen(x), namespace(x)
+    if not bool(xp.all((x > 0 if positive else x >= 0) & xp.isfinite(x))):
+        raise ValueError(f"{name} must be finite and {'above' if positive else 'at least'} 0")
+    return x
+
+
+def as_count(value: Any, name: str, *, least: int = 0) -> int:
+    """A whole number, `least` or more."""
+    if isinstance(value, bool) or not hasattr(value, "__index__"):
+        raise TypeError(f"{name} must be an integer, not {type(value).__name__}")
+    count = operator.index(value)
+    if count < least:
+        raise ValueError(f"{name} must be at least {least}, got {count}")
+    return count

@@ -1,0 +1,1 @@
+"""Dense linear algebra in row blocks: Gram matrices, singular values, leading subspaces."""

@@ -1,0 +1,62 @@
+"""Reduce a tall matrix to a small square one with the same singular values or their squares.
+
+Each block of rows is widened on its own, so no widened copy of the matrix ever exists.
+"""
+
+from collections.abc import Iterator
+
+from .._arrays.backend import Array, namespace, triangular_factor
+from .._arrays.blocks import row_blocks
+from .._arrays.dtypes import is_complex, widen
+
+# Blocks much flatter than this spend their time adding up results.
+_ROWS_PER_COLUMN = 4
+_ENOUGH_ROWS = 4096
+
+
+def tall(x: Array) -> Array:
+    """x or its transpose, whichever has at least as many rows as columns."""
+    return x if x.shape[-2] >= x.shape[-1] else x.mT
+
+
+def _wide_blocks(x: Array, unit: Array | None, min_rows: int) -> Iterator[Array]:
+    for block in row_blocks(x, min_rows):
+        yield widen(block) if unit is None else widen(block) / unit
+
+
+def gram(x: Array, unit: Array | None = None) -> Array:
+    """y^H y for y = x / unit."""
+    xp = namespace(x)
+    total = None
+    for block in _wide_blocks(x, unit, _ENOUGH_ROWS):
+        # With both operands on one buffer, NumPy computes only half of the product.
+        product = (xp.conj(block) if is_complex(x) else block).mT @ block
+        if total is None:
+            total = product
+        else:
+            total += product
+        del block, product
+    return total
+
+
+def triangle(x: Array, unit: Array | None = None) -> Array:
+    """R of x / unit = QR."""
+    xp = namespace(x)
+    r = None
+    for block in _wide_blocks(x, unit, _ROWS_PER_COLUMN * x.shape[-1]):
+        r = triangular_factor(block if r is None else xp.concat([r, block], axis=-2))
+    return r
+
+
+def svd_values(x: Array, unit: Array) -> Array:
+    """The singular values of tall x / unit, to the full precision of the device."""
+    rows, columns = x.shape[-2:]
+    small = triangle(x, unit) if rows > _ROWS_PER_COLUMN * columns else widen(x) / unit
+    return namespace(x).linalg.svdvals(small)
+
+
+def gram_values(gram_matrix: Array) -> Array:
+    """The singular values that a Gram matrix implies, descending."""
+    xp = namespace(gram_matrix)
+    squares = xp.flip(xp.linalg.eigvalsh(gram_matrix), axis=-1)
+    return xp.sqrt(xp.where(squares > 0, squares, 0.0))

@@ -1,0 +1,145 @@
+"""Fit the Marchenko-Pastur law: split a spectrum into a bulk of noise and spikes of signal."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+from .._arrays.backend import Array, as_result, computing_on, like, namespace
+from .._arrays.dtypes import cast
+from .._arrays.intake import as_number, as_numbers
+from .._arrays.scaling import ratio
+from .laws import MAX_ALPHA, MIN_ALPHA, bulk_cdf, bulk_edges, bulk_median, noise_edges
+from .spectrum import Spectrum, spectrum
+
+DEFAULT_ALPHA = 0.01
+
+# Two corrections settle planted spikes. More would not stop on a heavy tail, where each one
+# lowers the noise level and uncovers more "spikes".
+_CORRECTIONS = 2
+# The top of a bulk is under three times its median. Noise that is taken for rounding therefore
+# lies wholly under the floor, and is never counted as spikes.
+_TOP_OVER_MEDIAN = 3
+
+
+@dataclass(frozen=True, eq=False)
+class MPFit:
+    """A fitted Marchenko-Pastur law. Each field has shape (...), one value a matrix."""
+
+    sigma: Array
+    """The noise deviation of one entry."""
+    lower: Array
+    """The lower edge of the bulk of eigenvalues, sigma^2 (1 - sqrt(M / N))^2."""
+    upper: Array
+    """The upper edge, sigma^2 (1 + sqrt(M / N))^2."""
+    ks: Array
+    """The Kolmogorov-Smirnov distance of the bulk from the law; 1 if the bulk is empty."""
+    spikes: Array
+    """The number of eigenvalues above what the noise explains."""
+    soft_rank: Array
+    """min(1, upper / e_1)."""
+
+
+def mp_fit(w: Any, /, *, sigma: Any = None, alpha: float = DEFAULT_ALPHA) -> MPFit:
+    """Fit the Marchenko-Pastur law to a matrix, a stack of shape (..., m, n) or a `Spectrum`.
+
+    `sigma` is the noise deviation of one entry (a number, or one a matrix). By default it is
+    estimated from the bulk, and then at most half of a noisy spectrum counts as spikes.
+    Pure noise shows a spike with probability `alpha`.
+
+    >>> import numpy as np
+    >>> noise = np.random.default_rng(0).normal(scale=2, size=(400, 100))
+    >>> fit = mp_fit(noise + 1)
+    >>> int(fit.spikes), round(float(fit.sigma), 1)
+    (1, 2.0)
+    """
+    alpha = as_alpha(alpha)
+    values = spectrum(w)
+    with computing_on(values._scaled):
+        s = values._relative
+        xp, long_side = namespace(s), values._long_side
+        aspect = s.shape[-1] / long_side
+        if sigma is None:
+            variance, spikes = estimate_noise(values, alpha)
+            sigma = values._absolute(xp.sqrt(variance[..., 0]))
+        else:
+            sigma = as_numbers(sigma, "sigma", values.shape[:-2], s) * xp.ones_like(s[..., 0])
+            variance = ratio(sigma / values._unit, values._scaled[..., 0])[..., None] ** 2
+            spikes = _count_spikes(values, variance, _edges(values, alpha))
+        lower, upper = bulk_edges(aspect)
+        return MPFit(
+            sigma=as_result(sigma),
+            lower=as_result((sigma * math.sqrt(lower)) ** 2),
+            upper=as_result((sigma * math.sqrt(upper)) ** 2),
+            ks=as_result(_ks_distance(s**2 / (variance * long_side), aspect)),
+            spikes=as_result(spikes[..., 0]),
+            soft_rank=as_result(xp.clip(variance[..., 0] * (long_side * upper), max=1.0)),
+        )
+
+
+def mp_soft_rank(w: Any, /) -> Array:
+    """min(1, upper / e_1): near 1 for noise, near 0 under a dominant spike.
+
+    Read it beside `mp_ks`, which says whether the bulk looks like noise at all.
+    """
+    return mp_fit(w).soft_rank
+
+
+def mp_ks(w: Any, /) -> Array:
+    """The Kolmogorov-Smirnov distance between the bulk and the fitted law; 1 if it is empty."""
+    return mp_fit(w).ks
+
+
+def as_alpha(value: Any) -> float:
+    alpha = as_number(value, "alpha")
+    if not MIN_ALPHA <= alpha <= MAX_ALPHA:
+        raise ValueError(f"alpha must lie between {MIN_ALPHA} and {MAX_ALPHA}, got {alpha}")
+    return alpha
+
+
+def estimate_noise(values: Spectrum, alpha: float) -> tuple[Array, Array]:
+    """The noise variance of one entry over s_1^2, and the spike count, with shapes (..., 1).
+
+    The median, which spikes barely move, gives a first count k. The energy beyond those k
+    spikes, spread over its (m - k)(n - k) degrees of freedom, corrects it.
+    """
+    s = values._relative
+    xp, long_side, count = namespace(s), values._long_side, s.shape[-1]
+    energy, half, edges = s**2, count // 2, _edges(values, alpha)
+    position = xp.arange(count, dtype=s.dtype, device=s.device)
+    noisy = s[..., half, None] * _TOP_OVER_MEDIAN > values._floor
+
+    median = (energy[..., half, None] + energy[..., (count - 1) // 2, None]) / 2
+    variance = median / (long_side * bulk_median(count / long_side))
+    for _ in range(_CORRECTIONS):
+        k = xp.clip(cast(_count_spikes(values, variance, edges), s.dtype), max=half)
+        rest = xp.sum(xp.where(position >= k, energy, 0.0), axis=-1, keepdims=True)
+        variance = rest / ((long_side - k) * (count - k))
+    variance = xp.where(noisy, variance, 0.0)
+    spikes = _count_spikes(values, variance, edges)
+    return variance, xp.where(noisy & (spikes > half), half, spikes)
+
+
+def _edges(values: Spectrum, alpha: float) -> Array:
+    m, n = values.shape[-2:]
+    return like(noise_edges(m, n, alpha, values._complex), values._scaled)
+
+
+def _count_spikes(values: Spectrum, variance: Array, edges: Array) -> Array:
+    """How many leading values in a row clear both their noise edge and the rounding floor."""
+    s = values._relative
+    xp = namespace(s)
+    missed = (s**2 <= variance * edges) | (s <= values._floor)
+    misses = xp.cumulative_sum(cast(missed, s.dtype), axis=-1)
+    return xp.count_nonzero(misses == 0, axis=-1, keepdims=True)
+
+
+def _ks_distance(e: Array, aspect: float) -> Array:
+    """For descending eigenvalues in units of sigma^2. Where sigma is 0, none is in the bulk."""
+    xp = namespace(e)
+    lower, upper = bulk_edges(aspect)
+    inside = (e >= lower) & (e <= upper)
+    at_or_above = xp.cumulative_sum(cast(inside, e.dtype), axis=-1)
+    size = at_or_above[..., -1:]
+    gap = bulk_cdf(e, aspect) - (size - at_or_above) / size  # just before each step of 1 / size
+    distance = xp.max(xp.where(inside, xp.maximum(gap, 1 / size - gap), 0.0), axis=-1)
+    return xp.where(size[..., 0] > 0, distance, 1.0)

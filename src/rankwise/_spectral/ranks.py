@@ -1,0 +1,54 @@
+"""The ranks that are plain functions of the singular values.
+
+Each takes a matrix, a stack of shape (..., m, n) or a `Spectrum`, and returns shape (...).
+Each is 0 for a zero matrix.
+"""
+
+from typing import Any
+
+from .._arrays.backend import Array, as_result, computing_on, namespace
+from .._arrays.intake import as_number
+from .._arrays.scaling import ratio
+from .spectrum import spectrum
+
+
+def stable_rank(w: Any, /) -> Array:
+    """sum(s_i^2) / s_1^2: how many directions as strong as the first the energy would fill.
+
+    >>> float(stable_rank([[2, 0], [0, 1]]))
+    1.25
+    """
+    values = spectrum(w)
+    with computing_on(values._scaled):
+        s = values._relative
+        return as_result(namespace(s).sum(s**2, axis=-1))
+
+
+def effective_rank(w: Any, /) -> Array:
+    """exp(-sum(p_i ln p_i)) with p_i = s_i / sum(s), after Roy and Vetterli (2007).
+
+    >>> float(effective_rank([[1, 0], [0, 1]]))
+    2.0
+    """
+    values = spectrum(w)
+    with computing_on(values._scaled):
+        s = values._relative
+        xp = namespace(s)
+        p = ratio(s, xp.sum(s, axis=-1, keepdims=True))
+        entropy = -xp.sum(p * xp.log(xp.where(p > 0, p, 1.0)), axis=-1)
+        return as_result(xp.where(s[..., 0] > 0, xp.exp(entropy), 0.0))
+
+
+def hard_rank(w: Any, /, *, rtol: float = 1e-5) -> Array:
+    """The number of eigenvalues above rtol times the largest.
+
+    The threshold is on eigenvalues: the default keeps singular values above 0.0032 s_1.
+
+    >>> int(hard_rank([[1, 0], [0, 0.001]]))
+    1
+    """
+    rtol = as_number(rtol, "rtol")
+    values = spectrum(w)
+    with computing_on(values._scaled):
+        s = values._relative
+        return as_result(namespace(s).count_nonzero(s > rtol**0.5, axis=-1))

@@ -1,0 +1,161 @@
+"""The singular values of a matrix, computed once and shared by every metric."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
+
+from .._arrays.backend import Array, as_result, computing_on, namespace
+from .._arrays.dtypes import is_complex, storage_eps, widen
+from .._arrays.intake import as_array, as_count, as_matrices, check_factors, check_finite
+from .._arrays.scaling import largest_entry, ratio, unit_of
+from .._linalg.reduce import triangle
+from .route import scaled_singular_values
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Spectrum:
+    """The singular values of a matrix, or of each matrix in a stack.
+
+    Get one from `spectrum`, `Spectrum.from_factors` or `Spectrum.from_singular_values`, and pass
+    it to any metric in place of the matrix. `shape` is the shape of the matrix, (..., m, n).
+    """
+
+    shape: tuple[int, ...]
+    _scaled: Array  # singular values / _unit, which cannot overflow
+    _unit: Array
+    _eps: float  # of the dtype that the matrix was stored in
+    _complex: bool
+
+    @property
+    def singular_values(self) -> Array:
+        """s_1 >= ... >= s_M, with shape (..., M) and M = min(m, n)."""
+        with computing_on(self._scaled):
+            return self._scaled * self._unit[..., None]
+
+    @property
+    def eigenvalues(self) -> Array:
+        """s_i^2 / max(m, n), descending: the eigenvalues of the correlation matrix."""
+        with computing_on(self._scaled):
+            return (self._scaled / math.sqrt(self._long_side) * self._unit[..., None]) ** 2
+
+    @classmethod
+    def from_factors(cls, u: Array, v: Array, /) -> Self:
+        """The spectrum of u v^T, for u of shape (..., m, r) and v of shape (..., n, r).
+
+        The product is never formed: the work is (m + n) r^2.
+        """
+        u, v = as_matrices(u, "u", min_columns=0), as_matrices(v, "v", min_columns=0)
+        check_factors(u, v)
+        shape = (*u.shape[:-1], v.shape[-2])
+        with computing_on(u):
+            check_finite(u, "u")
+            check_finite(v, "v")
+            scaled, unit = _product_values(u, v)
+            padded = _pad(scaled, min(shape[-2:]))
+        eps = max(storage_eps(u), storage_eps(v))
+        return cls(shape, padded, unit, eps, is_complex(u) or is_complex(v))
+
+    @classmethod
+    def from_singular_values(cls, s: Array, /, shape: tuple[int, ...]) -> Self:
+        """The spectrum of a real (m, n) matrix from all min(m, n) of its singular values.
+
+        They may come in any order, and as a stack of shape (..., min(m, n)).
+        """
+        s = as_array(s, "s")
+        if not isinstance(shape, (tuple, list)) or len(shape) < 2:
+            raise TypeError(f"shape must be a pair (m, n), got {shape!r}")
+        *batch, m, n = (as_count(side, "shape", least=1) for side in shape)
+        expected = (*(batch or s.shape[:-1]), min(m, n))
+        if tuple(s.shape) != expected or 0 in expected:
+            raise ValueError(
+                f"s must hold every singular value of a matrix of shape {tuple(shape)}: "
+                f"expected shape {expected}, got {tuple(s.shape)}"
+            )
+        if is_complex(s):
+            raise TypeError("s must be real: singular values are never complex")
+        xp = namespace(s)
+        with computing_on(s):
+            check_finite(s, "s")
+            descending = xp.flip(xp.sort(widen(s), axis=-1), axis=-1)
+            if bool(xp.any(descending < 0)):
+                raise ValueError("s must not be negative")
+            unit = xp.ones_like(descending[..., 0])
+        return cls((*expected[:-1], m, n), descending, unit, storage_eps(s), False)
+
+    def __repr__(self) -> str:
+        return f"Spectrum(shape={self.shape}, singular_values={self.singular_values!r})"
+
+    @property
+    def _long_side(self) -> int:
+        return max(self.shape[-2:])
+
+    @cached_property
+    def _relative(self) -> Array:
+        """s_i / s_1, and all zeros for a zero matrix. Metrics of these are free of scale."""
+        top = unit_of(self._scaled[..., :1])
+        return ratio(self._scaled / top, self._scaled[..., :1] / top)
+
+    def _absolute(self, relative: Array) -> Array:
+        """A multiple of s_1, in the units of the matrix."""
+        return as_result(relative * self._scaled[..., 0] * self._unit)
+
+    @cached_property
+    def _floor(self) -> Array:
+        """The rounding floor relative to s_1, with shape (..., 1)."""
+        xp = namespace(self._scaled)
+        frobenius = xp.sqrt(xp.sum(self._relative**2, axis=-1, keepdims=True))
+        computed_eps = float(xp.finfo(self._scaled.dtype).eps)
+        return rounding_floor(frobenius, self.shape[-2:], self._eps, computed_eps)
+
+
+def rounding_floor(
+    frobenius: Array, shape: tuple[int, ...], eps: float, computed_eps: float
+) -> Array:
+    """The largest singular value that rounding alone can produce, like `frobenius` in units of s_1.
+
+    `eps` belongs to the dtype that stores the matrix, `computed_eps` to the decomposition.
+    """
+    root_m, root_n = map(math.sqrt, shape)
+    stored = 2 * eps * (1 / root_m + 1 / root_n)  # independent errors, one an entry
+    multiplied = 2 * min(eps, 2.0**-23)  # the sums that made the matrix, float32 at worst
+    return (stored + multiplied) * frobenius + 8 * computed_eps * (root_m + root_n)
+
+
+def spectrum(w: Any, /) -> Spectrum:
+    """The `Spectrum` of a matrix, or of each matrix in an array of shape (..., m, n).
+
+    >>> spectrum([[3, 0], [0, 4]]).singular_values
+    array([4., 3.])
+    """
+    if isinstance(w, Spectrum):
+        return w
+    return spectrum_of(as_matrices(w, "w"), "w")
+
+
+def spectrum_of(x: Array, name: str) -> Spectrum:
+    with computing_on(x):
+        scaled, unit = scaled_singular_values(x, name)
+    return Spectrum(tuple(x.shape), scaled, unit, storage_eps(x), is_complex(x))
+
+
+def _product_values(u: Array, v: Array) -> tuple[Array, Array]:
+    """(s, unit): the leading singular values of u v^T = Q_u (R_u R_v^T) Q_v^T are s * unit."""
+    xp = namespace(u)
+    if u.shape[-1] == 0:  # no pairs: the same product as one pair of zeros
+        u, v = (xp.zeros((*a.shape[:-1], 1), dtype=a.dtype, device=a.device) for a in (u, v))
+    u_peak, v_peak = (largest_entry(side, axis=-2)[..., None, :] for side in (u, v))
+    u_unit, v_unit = unit_of(u_peak), unit_of(v_peak)
+    # Square roots keep each pair's weight in range, however u and v share it.
+    weight = xp.where((u_peak > 0) & (v_peak > 0), xp.sqrt(u_unit) * xp.sqrt(v_unit), 0.0)
+    root = xp.sqrt(unit_of(xp.max(weight, axis=(-2, -1), keepdims=True) ** 2))
+    left, right = triangle(u, u_unit) * (weight / root), triangle(v, v_unit) * (weight / root)
+    dtype = xp.result_type(left, right)
+    core = xp.astype(left, dtype) @ xp.astype(right, dtype).mT
+    return xp.linalg.svdvals(core), root[..., 0, 0] ** 2
+
+
+def _pad(s: Array, count: int) -> Array:
+    xp = namespace(s)
+    zeros = xp.zeros((*s.shape[:-1], count - s.shape[-1]), dtype=s.dtype, device=s.device)
+    return xp.concat([s, zeros], axis=-1)
