@@ -1,0 +1,23 @@
+"""Measure how many directions of a matrix carry signal, and factor it at that rank."""
+
+from ._factor.pairs import balance, joint_prune, threshold_and_balance
+from ._spectral.marchenko_pastur import MPFit, mp_fit, mp_ks, mp_soft_rank
+from ._spectral.measure import measure
+from ._spectral.ranks import effective_rank, hard_rank, stable_rank
+from ._spectral.spectrum import Spectrum, spectrum
+
+__all__ = [
+    "MPFit",
+    "Spectrum",
+    "balance",
+    "effective_rank",
+    "hard_rank",
+    "joint_prune",
+    "measure",
+    "mp_fit",
+    "mp_ks",
+    "mp_soft_rank",
+    "spectrum",
+    "stable_rank",
+    "threshold_and_balance",
+]

@@ -1,0 +1,1 @@
+"""Factoring under a penalty on the number of column pairs."""
