@@ -1,22 +1,30 @@
 """Measure how many directions of a matrix carry signal, and factor it at that rank."""
 
+from ._factor.fixed_step import factor_step
 from ._factor.pairs import balance, joint_prune, threshold_and_balance
+from ._factor.result import Factorization, RankPath
+from ._factor.solve import factorize, rank_path
 from ._spectral.marchenko_pastur import MPFit, mp_fit, mp_ks, mp_soft_rank
 from ._spectral.measure import measure
 from ._spectral.ranks import effective_rank, hard_rank, stable_rank
 from ._spectral.spectrum import Spectrum, spectrum
 
 __all__ = [
+    "Factorization",
     "MPFit",
+    "RankPath",
     "Spectrum",
     "balance",
     "effective_rank",
+    "factor_step",
+    "factorize",
     "hard_rank",
     "joint_prune",
     "measure",
     "mp_fit",
     "mp_ks",
     "mp_soft_rank",
+    "rank_path",
     "spectrum",
     "stable_rank",
     "threshold_and_balance",

@@ -37,6 +37,17 @@ def like(values: Any, x: Array, dtype: DType = None) -> Array:
     return namespace(x).asarray(values, dtype=x.dtype if dtype is None else dtype, device=x.device)
 
 
+def to_host(x: Array) -> Any:
+    """A few numbers as a NumPy array, for decisions. On a GPU this waits for the device."""
+    if compat.is_cupy_array(x):
+        return x.get()
+    if compat.is_torch_array(x):
+        return x.cpu().numpy()
+    return (
+        np.from_dlpack(x) if compat.is_array_api_strict_namespace(namespace(x)) else np.asarray(x)
+    )
+
+
 def as_result(x: Array) -> Array:
     """x as its library returns a reduction: NumPy gives a scalar in place of a 0-d array."""
     return x[()] if isinstance(x, np.ndarray) and x.ndim == 0 else x
@@ -55,17 +66,18 @@ def computing_on(x: Array) -> Iterator[None]:
     """
     with ExitStack() as stack:
         stack.enter_context(np.errstate(all="ignore"))
-        if compat.is_cupy_array(x):
+        xp = namespace(x)
+        if compat.is_cupy_namespace(xp):
             import cupyx
 
             stack.enter_context(x.device)
             stack.enter_context(cupyx.errstate(linalg="raise"))
-        elif compat.is_torch_array(x):
+        elif compat.is_torch_namespace(xp):
             import torch
 
             if torch.amp.is_autocast_available(x.device.type):
                 stack.enter_context(torch.autocast(x.device.type, enabled=False))
-        elif compat.is_jax_array(x):
+        elif compat.is_jax_namespace(xp):
             import jax
 
             stack.enter_context(jax.default_matmul_precision("highest"))
@@ -84,3 +96,9 @@ def triangular_factor(x: Array) -> Array:
 def matmul_for(x: Array) -> Callable[[Array, Array], Array]:
     """The quickest product of two matrices like x: on tiny ones, `dot` halves NumPy's overhead."""
     return np.ndarray.dot if isinstance(x, np.ndarray) and x.size <= 4096 else operator.matmul
+
+
+def by_rows(x: Array) -> Array:
+    """x or its transpose, whichever keeps each row together in memory."""
+    strides = x.stride() if compat.is_torch_array(x) else getattr(x, "strides", (1, 0))
+    return x.mT if abs(strides[0]) < abs(strides[1]) else x

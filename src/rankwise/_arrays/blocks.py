@@ -4,7 +4,12 @@ from collections.abc import Iterator
 
 from .backend import Array
 
-BLOCK_ENTRIES = 2**21
+_HOST_BLOCK = 2**18  # entries: stays in cache
+_DEVICE_BLOCK = 2**24  # entries: keeps an accelerator busy
+
+
+def block_entries(x: Array) -> int:
+    return _HOST_BLOCK if "cpu" in str(x.device).lower() else _DEVICE_BLOCK
 
 
 def spans(length: int, most: int) -> Iterator[slice]:
@@ -14,8 +19,8 @@ def spans(length: int, most: int) -> Iterator[slice]:
 
 
 def row_spans(x: Array, min_rows: int = 1) -> Iterator[slice]:
-    """Row slices that cut each matrix of x into blocks of about BLOCK_ENTRIES entries."""
-    return spans(x.shape[-2], max(BLOCK_ENTRIES // max(x.shape[-1], 1), min_rows))
+    """Row slices that cut each matrix of x into blocks of `block_entries`, or of min_rows."""
+    return spans(x.shape[-2], max(block_entries(x) // max(x.shape[-1], 1), min_rows))
 
 
 def row_blocks(x: Array, min_rows: int = 1) -> Iterator[Array]:

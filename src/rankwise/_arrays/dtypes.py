@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .backend import Array, DType, Namespace, computing_on, has_float64, namespace
+from .sparse import Sparse, stored_entries
 
 
 class _Format(NamedTuple):
@@ -78,7 +79,11 @@ def wide_dtype(x: Array) -> DType:
 
 def cast(x: Array, dtype: DType) -> Array:
     """x in this dtype, copied only if it has another."""
-    return namespace(x).astype(x, dtype, copy=False)
+    if x.dtype == dtype:
+        return x
+    if isinstance(x, Sparse):
+        return x.with_values(cast(stored_entries(x), dtype))
+    return namespace(x).astype(x, dtype)
 
 
 def widen(x: Array) -> Array:

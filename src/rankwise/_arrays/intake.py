@@ -10,7 +10,17 @@ import numpy as np
 
 from .backend import Array, like, namespace, placement
 from .blocks import row_blocks
-from .dtypes import cast, dtype_name, is_complex, is_numeric, wide_dtype, widen, working_dtype
+from .dtypes import (
+    cast,
+    dtype_name,
+    is_complex,
+    is_integral,
+    is_numeric,
+    wide_dtype,
+    widen,
+    working_dtype,
+)
+from .sparse import Sparse, is_sparse, stored_entries
 
 
 def as_array(value: Any, name: str) -> Array:
@@ -35,7 +45,7 @@ def _unwrap(value: Any, name: str) -> Array:
         return value.detach()
     if isinstance(value, np.ma.MaskedArray) and np.ma.getmaskarray(value).any():
         raise ValueError(f"{name} has masked entries; every entry must be present")
-    if compat.is_dask_array(value) or hasattr(value, "tocsr"):
+    if compat.is_dask_array(value) or is_sparse(value):
         raise TypeError(f"{name} must be a dense array in memory, not {type(value).__name__}")
     if value is None or isinstance(value, (str, bytes, dict)):
         raise TypeError(f"{name} must be an array, not {type(value).__name__}")
@@ -47,9 +57,16 @@ def _unwrap(value: Any, name: str) -> Array:
         raise ValueError(f"{name} cannot be read as an array: {error}") from None
 
 
-def as_matrices(value: Any, name: str, *, min_columns: int = 1) -> Array:
-    """An array of shape (..., m, n)."""
-    x = as_array(value, name)
+def _as_sparse(value: Any, name: str) -> Sparse:
+    if value.ndim != 2:
+        raise ValueError(f"sparse {name} must have 2 dimensions, got shape {value.shape}")
+    x = Sparse.of(value)
+    return cast(x, working_dtype(x))
+
+
+def as_matrices(value: Any, name: str, *, min_columns: int = 1, sparse: bool = False) -> Array:
+    """An array of shape (..., m, n), or where `sparse` allows it a `Sparse` matrix."""
+    x = _as_sparse(value, name) if sparse and is_sparse(value) else as_array(value, name)
     if x.ndim < 2:
         raise ValueError(f"{name} must have at least 2 dimensions, got shape {tuple(x.shape)}")
     if 0 in x.shape[:-1] or x.shape[-1] < min_columns:
@@ -57,9 +74,9 @@ def as_matrices(value: Any, name: str, *, min_columns: int = 1) -> Array:
     return x
 
 
-def as_real_matrix(value: Any, name: str, *, min_columns: int = 1) -> Array:
-    """A real array of shape (m, n)."""
-    x = as_matrices(value, name, min_columns=min_columns)
+def as_real_matrix(value: Any, name: str, *, min_columns: int = 1, sparse: bool = False) -> Array:
+    """A real matrix of shape (m, n)."""
+    x = as_matrices(value, name, min_columns=min_columns, sparse=sparse)
     if x.ndim > 2:
         raise ValueError(f"{name} must have 2 dimensions, got shape {tuple(x.shape)}")
     if is_complex(x):
@@ -92,7 +109,7 @@ def check_together(a: Array, b: Array, names: tuple[str, str]) -> None:
 
 
 def all_finite(x: Array) -> bool:
-    xp = namespace(x)
+    xp, x = namespace(x), stored_entries(x)
     blocks = row_blocks(x) if x.ndim >= 2 else [x]
     return all(bool(xp.all(xp.isfinite(cast(block, working_dtype(x))))) for block in blocks)
 
@@ -102,11 +119,28 @@ def check_finite(x: Array, name: str, advice: str = "") -> None:
         raise ValueError(f"{name} holds NaN or infinity{advice}")
 
 
+def as_indices(value: Any, name: str, length: int, beside: Array) -> Array:
+    """Integer positions in range(length), on the device of `beside`."""
+    index, xp = as_array(value, name), namespace(beside)
+    is_empty = 0 in index.shape
+    if not (is_integral(index) or is_empty):
+        raise TypeError(f"{name} must hold integers, not {dtype_name(index)}")
+    if namespace(index) is not np:
+        check_together(index, beside, (name, "the factors"))
+    # CuPy and JAX would wrap or clamp a position that is out of range.
+    ends = () if is_empty else (namespace(index).min(index), namespace(index).max(index))
+    for position in map(int, ends):
+        if not 0 <= position < length:
+            raise IndexError(f"{name} holds {position}, which is outside 0 to {length - 1}")
+    dtype = xp.__array_namespace_info__().default_dtypes(device=beside.device)["indexing"]
+    return like(np.array(index) if namespace(index) is np else index, beside, dtype)
+
+
 def as_number(value: Any, name: str, *, positive: bool = False) -> float:
     """A finite float that is not negative."""
     if type(value) is not float:
         try:
-            if isinstance(value, (str, bytes, np.complexfloating)) or getattr(value, "ndim", 0):
+            if isinstance(value, (str, bytes, np.complexfloating)) or getattr(value, "ndim", 0) > 0:
                 raise TypeError
             value = float(value.detach() if compat.is_torch_array(value) else value)
         except TypeError:

@@ -1,5 +1,6 @@
-"""Units in which values can be squared without overflow or underflow."""
+"""The limits of floating point: safe units for squaring, and the size of rounding."""
 
+import math
 from functools import reduce
 
 from .backend import Array, namespace
@@ -28,11 +29,24 @@ def unit_of(size: Array) -> Array:
 
 
 def safe_limit(x: Array) -> float:
-    """A power of two, L: squares of sizes from 1 / L to L can be summed in the dtype of x."""
-    return 2.0**341 if namespace(x).finfo(x.dtype).bits == 64 else 2.0**42
+    """A power of two, L: squares of sizes from 1 / L to L can be summed at the precision of x."""
+    return 2.0**341 if namespace(x).finfo(working_dtype(x)).bits == 64 else 2.0**42
 
 
 def ratio(top: Array, bottom: Array) -> Array:
     """top / bottom, and 0 where bottom is 0."""
     xp = namespace(bottom)
     return xp.where(bottom == 0, 0.0, top / xp.where(bottom == 0, 1.0, bottom))
+
+
+def rounding_floor(
+    frobenius: Array, shape: tuple[int, ...], eps: float, computed_eps: float
+) -> Array:
+    """The largest singular value that rounding alone can produce, like `frobenius` in units of s_1.
+
+    `eps` belongs to the dtype that stores the matrix, `computed_eps` to the decomposition.
+    """
+    root_m, root_n = map(math.sqrt, shape)
+    stored = 2 * eps * (1 / root_m + 1 / root_n)  # independent errors, one an entry
+    multiplied = 2 * min(eps, 2.0**-23)  # the sums that made the matrix, float32 at worst
+    return (stored + multiplied) * frobenius + 8 * computed_eps * (root_m + root_n)

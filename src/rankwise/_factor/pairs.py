@@ -21,8 +21,8 @@ def joint_prune(u: Array, v: Array, /, eta: Any, lam: float) -> tuple[Array, Arr
     >>> joint_prune([[3.0, 1.0]], [[4.0, 1.0]], 1, 1)
     (array([[3., 0.]]), array([[4., 0.]]), array([ True, False]))
     """
-    u, v = as_factors(u, v)
-    return _checked(*promote(u, v), _as_eta(eta, u), as_number(lam, "lam"), False, False)
+    u, v = promote(*as_factors(u, v))
+    return _checked(u, v, _as_eta(eta, u), as_number(lam, "lam"), False, False)
 
 
 def balance(u: Array, v: Array, /) -> tuple[Array, Array]:
@@ -33,7 +33,8 @@ def balance(u: Array, v: Array, /) -> tuple[Array, Array]:
     >>> balance([[1.0]], [[4.0]])
     (array([[2.]]), array([[2.]]))
     """
-    return _checked(*promote(*as_factors(u, v)), 1.0, 0.0, True, False)[:2]
+    u, v = promote(*as_factors(u, v))
+    return _checked(u, v, 1.0, 0.0, True, False)[:2]
 
 
 def threshold_and_balance(
@@ -48,11 +49,12 @@ def threshold_and_balance(
         return _checked(u, v, _as_eta(eta, u), as_number(lam, "lam"), True, True)
     left, right = as_factors(u, v)
     eta, lam = _as_eta(eta, left), as_number(lam, "lam")
+    working_u, working_v = promote(left, right)
     if not inplace:
-        return _checked(*promote(left, right), eta, lam, True, False)
+        return _checked(working_u, working_v, eta, lam, True, False)
     _check_writable(u, left, "u")
     _check_writable(v, right, "v")
-    new_left, new_right, keep = _checked(*promote(left, right), eta, lam, True, True)
+    new_left, new_right, keep = _checked(working_u, working_v, eta, lam, True, True)
     if new_left is not left or new_right is not right:
         with computing_on(left):
             left[...] = cast(new_left, left.dtype)

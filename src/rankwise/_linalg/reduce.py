@@ -8,15 +8,33 @@ from collections.abc import Iterator
 from .._arrays.backend import Array, namespace, triangular_factor
 from .._arrays.blocks import row_blocks
 from .._arrays.dtypes import is_complex, widen
+from .._arrays.sparse import Sparse, stored_entries
 
 # Blocks much flatter than this spend their time adding up results.
 _ROWS_PER_COLUMN = 4
 _ENOUGH_ROWS = 4096
 
+MAX_SPARSE_SIDE = 16384  # the small square matrix is dense: 2 GiB here, and LAPACK copies it
+
 
 def tall(x: Array) -> Array:
     """x or its transpose, whichever has at least as many rows as columns."""
     return x if x.shape[-2] >= x.shape[-1] else x.mT
+
+
+def is_reducible(x: Array) -> bool:
+    return not isinstance(x, Sparse) or min(x.shape) <= MAX_SPARSE_SIDE
+
+
+def check_reducible(x: Array, name: str) -> None:
+    if not is_reducible(x):
+        side = min(x.shape)
+        raise ValueError(
+            f"the full spectrum of sparse {name} needs a dense {side} x {side} matrix of "
+            f"{8 * side**2 / 2**30:,.0f} GiB in memory; the limit on the shorter side is "
+            f"{MAX_SPARSE_SIDE}. stable_rank, signal_rank, factorize(x, rank=k) and "
+            "rank_path(x, max_rank=k) need only the leading values"
+        )
 
 
 def _wide_blocks(x: Array, unit: Array | None, min_rows: int) -> Iterator[Array]:
@@ -27,6 +45,10 @@ def _wide_blocks(x: Array, unit: Array | None, min_rows: int) -> Iterator[Array]
 def gram(x: Array, unit: Array | None = None) -> Array:
     """y^H y for y = x / unit."""
     xp = namespace(x)
+    if isinstance(x, Sparse):
+        values = widen(stored_entries(x))
+        y = x.with_values(values if unit is None else values / unit).compressed
+        return (y.conj().T @ y).toarray()
     total = None
     for block in _wide_blocks(x, unit, _ENOUGH_ROWS):
         # With both operands on one buffer, NumPy computes only half of the product.
@@ -48,11 +70,15 @@ def triangle(x: Array, unit: Array | None = None) -> Array:
     return r
 
 
+def compact(x: Array, unit: Array) -> Array:
+    """One block, in wide precision, with the singular values and right vectors of tall x / unit."""
+    rows, columns = x.shape[-2:]
+    return triangle(x, unit) if rows > _ROWS_PER_COLUMN * columns else widen(x[..., :, :]) / unit
+
+
 def svd_values(x: Array, unit: Array) -> Array:
     """The singular values of tall x / unit, to the full precision of the device."""
-    rows, columns = x.shape[-2:]
-    small = triangle(x, unit) if rows > _ROWS_PER_COLUMN * columns else widen(x) / unit
-    return namespace(x).linalg.svdvals(small)
+    return namespace(x).linalg.svdvals(compact(x, unit))
 
 
 def gram_values(gram_matrix: Array) -> Array:

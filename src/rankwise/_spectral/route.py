@@ -3,11 +3,12 @@
 import math
 
 from .._arrays.backend import Array, has_float64, namespace
-from .._arrays.blocks import BLOCK_ENTRIES, spans
+from .._arrays.blocks import block_entries, spans
 from .._arrays.dtypes import is_complex, storage_eps
 from .._arrays.intake import check_finite
 from .._arrays.scaling import largest_entry, ratio, safe_limit, unit_of
-from .._linalg.reduce import gram, gram_values, svd_values, tall
+from .._arrays.sparse import stored_entries
+from .._linalg.reduce import check_reducible, gram, gram_values, svd_values, tall
 
 _EPS64 = 2.0**-52
 _SVD_IS_CHEAPER = 1024  # entries: below this, checking the bound costs more than an SVD
@@ -16,12 +17,13 @@ _SVD_IS_CHEAPER = 1024  # entries: below this, checking the bound costs more tha
 def scaled_singular_values(x: Array, name: str) -> tuple[Array, Array]:
     """(s, unit) of shapes (..., M) and (...): the singular values of x are s * unit."""
     xp, x = namespace(x), tall(x)
+    check_reducible(x, name)
     *batch, rows, columns = x.shape
     if not batch:
         return _of_group(x, name)
     stack = xp.reshape(x, (-1, rows, columns))
     values, units = [], []
-    for group in spans(stack.shape[0], BLOCK_ENTRIES // (rows * columns)):
+    for group in spans(stack.shape[0], block_entries(x) // (rows * columns)):
         # Large matrices go one by one, in 2-D: for any stack CuPy uses a slow Jacobi method.
         index = group if group.stop - group.start > 1 else group.start
         s, unit = _of_group(stack[index, ...], name)
@@ -48,7 +50,7 @@ def _of_group(x: Array, name: str) -> tuple[Array, Array]:
 
 def _checked_unit(x: Array, name: str) -> Array:
     check_finite(x, name)
-    return unit_of(largest_entry(x))
+    return unit_of(largest_entry(stored_entries(x)))
 
 
 def _scaled_gram(x: Array, name: str) -> tuple[Array, Array]:

@@ -8,7 +8,7 @@ from typing import Any, Self
 from .._arrays.backend import Array, as_result, computing_on, namespace
 from .._arrays.dtypes import is_complex, storage_eps, widen
 from .._arrays.intake import as_array, as_count, as_matrices, check_factors, check_finite
-from .._arrays.scaling import largest_entry, ratio, unit_of
+from .._arrays.scaling import largest_entry, ratio, rounding_floor, unit_of
 from .._linalg.reduce import triangle
 from .route import scaled_singular_values
 
@@ -109,19 +109,6 @@ class Spectrum:
         return rounding_floor(frobenius, self.shape[-2:], self._eps, computed_eps)
 
 
-def rounding_floor(
-    frobenius: Array, shape: tuple[int, ...], eps: float, computed_eps: float
-) -> Array:
-    """The largest singular value that rounding alone can produce, like `frobenius` in units of s_1.
-
-    `eps` belongs to the dtype that stores the matrix, `computed_eps` to the decomposition.
-    """
-    root_m, root_n = map(math.sqrt, shape)
-    stored = 2 * eps * (1 / root_m + 1 / root_n)  # independent errors, one an entry
-    multiplied = 2 * min(eps, 2.0**-23)  # the sums that made the matrix, float32 at worst
-    return (stored + multiplied) * frobenius + 8 * computed_eps * (root_m + root_n)
-
-
 def spectrum(w: Any, /) -> Spectrum:
     """The `Spectrum` of a matrix, or of each matrix in an array of shape (..., m, n).
 
@@ -130,7 +117,7 @@ def spectrum(w: Any, /) -> Spectrum:
     """
     if isinstance(w, Spectrum):
         return w
-    return spectrum_of(as_matrices(w, "w"), "w")
+    return spectrum_of(as_matrices(w, "w", sparse=True), "w")
 
 
 def spectrum_of(x: Array, name: str) -> Spectrum:

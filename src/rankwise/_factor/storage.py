@@ -1,0 +1,55 @@
+"""The file format of a `Factorization`: safetensors, with its other fields as JSON metadata."""
+
+import json
+import os
+from typing import Any
+
+import numpy as np
+import safetensors
+import safetensors.numpy
+
+from .._arrays.backend import to_host
+from .._files import atomic_write
+
+FORMAT = "rankwise.Factorization"
+VERSION = 1
+
+_TENSORS = ("u", "v")
+_SCALARS = {
+    "lam": float,
+    "mu": float,
+    "loss": float,
+    "objective": float,
+    "energy": float,
+    "converged": bool,
+    "set_by": str,
+}
+
+
+def write_fields(path: str | os.PathLike[str], fields: dict[str, Any]) -> None:
+    # safetensors writes an array's buffer as it lies, whatever its strides.
+    tensors = {name: np.ascontiguousarray(to_host(fields[name])) for name in _TENSORS}
+    scalars = {name: json.dumps(kind(fields[name])) for name, kind in _SCALARS.items()}
+    metadata = {"format": FORMAT, "version": str(VERSION), **scalars}
+    with atomic_write(path) as file:
+        file.write(safetensors.numpy.save(tensors, metadata))
+
+
+def read_fields(path: str | os.PathLike[str]) -> dict[str, Any]:
+    try:
+        with safetensors.safe_open(path, framework="numpy") as file:
+            metadata = file.metadata() or {}
+            if metadata.get("format") != FORMAT:
+                raise ValueError("it was not written by Factorization.save")
+            if metadata["version"] != str(VERSION):
+                raise ValueError(f"format version {metadata['version']!r} needs a newer rankwise")
+            fields = {name: kind(json.loads(metadata[name])) for name, kind in _SCALARS.items()}
+            fields |= {name: file.get_tensor(name) for name in _TENSORS}
+        u, v = fields["u"], fields["v"]
+        if u.ndim != 2 or u.shape[1:] != v.shape[1:]:
+            raise ValueError(f"u and v have the mismatched shapes {u.shape} and {v.shape}")
+    except KeyError as error:
+        raise ValueError(f"cannot load {os.fspath(path)}: it lacks the field {error}") from None
+    except (safetensors.SafetensorError, TypeError, ValueError) as error:
+        raise ValueError(f"cannot load {os.fspath(path)}: {error}") from None
+    return fields

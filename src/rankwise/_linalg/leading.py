@@ -1,0 +1,150 @@
+"""The leading singular triplets of a matrix, as many as a rule asks for."""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from .._arrays.backend import Array, has_float64, like, namespace, to_host
+from .._arrays.dtypes import cast, wide_dtype, widen
+from .._arrays.scaling import unit_of
+from .matrix import Matrix
+from .reduce import compact, gram, is_reducible
+from .subspace import Floats, Subspace
+
+LOSS_TOLERANCE = 1e-6
+MAX_DEGREE = 3000
+
+_FIRST_GUESS = 24  # of the rank, where a threshold decides it
+_GRAM_RESOLVES = 1e-4  # s_i / s_1 down to which a float64 Gram matrix gives good vectors
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """Leading values, until there are `most`, or they fall to `above`, or they hold `energy`."""
+
+    most: int
+    above: float = 0.0
+    energy: float = math.inf
+
+    def count(self, s: Floats, floor: float) -> int:
+        before = np.cumsum(s**2) - s**2
+        return min(self.most, int(np.sum((s > max(self.above, floor)) & (before < self.energy))))
+
+
+class Triplets(NamedTuple):
+    """x / unit is near u diag(s) v^T. The values are on the host, and descend."""
+
+    u: Array
+    s: Floats
+    v: Array
+    converged: bool
+
+
+def leading_triplets(
+    matrix: Matrix, wanted: Wanted, seed: int, start: tuple[Array, Array] | None = None
+) -> Triplets:
+    """The wanted triplets, with a loss within LOSS_TOLERANCE of the least at their rank.
+
+    Values under the rounding floor are zero, and never wanted. `start` guesses at (u, v).
+    """
+    if matrix.shape[0] < matrix.shape[1]:
+        v, s, u, converged = leading_triplets(matrix.T, wanted, seed, start and start[::-1])
+        return Triplets(u, s, v, converged)
+    basis, converged = _iterate(matrix, wanted, seed, start and start[1])
+    if basis is None:
+        v = _right_vectors(matrix.x, matrix.root, matrix, wanted)
+        scores = matrix.times(v)
+    else:
+        scores = matrix.times(basis)
+        rotation = _right_vectors(scores, 1.0, matrix, wanted)
+        scores, v = scores @ rotation, basis @ rotation
+    xp, wide = namespace(scores), widen(scores)
+    s = xp.sqrt(xp.sum(wide * wide, axis=0))
+    values = np.minimum.accumulate(to_host(s).astype(np.float64))  # rounding can swap ties
+    return Triplets(scores / cast(s, scores.dtype), values, v, converged)
+
+
+def block_size(count: int) -> int:
+    """Spare columns open a gap below the wanted values. Products like multiples of eight."""
+    return 8 * math.ceil((1.25 * count + 6) / 8)
+
+
+def suits_iteration(matrix: Matrix, size: int, work: int = 0) -> bool:
+    """Whether a block of this size, with this much work done, is cheaper than decomposing all."""
+    side = min(matrix.shape)
+    if not is_reducible(matrix.x):
+        return size <= side
+    return size <= (side - 128) / 6 and work <= 8 * side
+
+
+def _iterate(
+    matrix: Matrix, wanted: Wanted, seed: int, start: Array | None
+) -> tuple[Array | None, bool]:
+    """A basis that holds the wanted right vectors (None to decompose all), and if it converged."""
+    guess = wanted.most
+    if wanted.above > 0 or wanted.energy < math.inf:
+        guess = min(guess, max(_FIRST_GUESS, 0 if start is None else start.shape[1]))
+    if not suits_iteration(matrix, block_size(guess)):
+        return None, True
+    block = Subspace(matrix, block_size(guess), seed, start)
+    while block.degree < MAX_DEGREE:
+        s = np.sqrt(block.values)
+        count = wanted.count(s, 0.0)
+        if block_size(count) > block.size:
+            size = block_size(min(wanted.most, max(2 * count, _least_count(s, wanted))))
+            if not suits_iteration(matrix, size, block.work):
+                return None, True
+            block.grow(size)
+        elif (allowed := _allowed_errors(block, wanted, count)) is None:
+            return block.basis(), True
+        elif suits_iteration(matrix, block.size, block.work):
+            block.refine(allowed)
+        else:
+            return None, True
+    return block.basis(), False
+
+
+def _least_count(s: Floats, wanted: Wanted) -> int:
+    """About the fewest values that could hold the wanted energy, given the leading ones."""
+    if wanted.energy == math.inf:
+        return 0
+    return len(s) + int(min(wanted.most, (wanted.energy - np.sum(s**2)) / s[-1] ** 2))
+
+
+def _allowed_errors(block: Subspace, wanted: Wanted, count: int) -> Floats | None:
+    """The error that each leading value may have, or None if the block is good enough."""
+    matrix, values = block.matrix, block.values
+    rest = matrix.energy - values[:count].sum()
+    rounding = 100 * matrix.eps * matrix.energy
+    loss = max(rest - rounding, values[count:].sum())
+    budget = LOSS_TOLERANCE * loss + matrix.eps * rounding
+    allowed = np.full(count, budget / max(count, 1))
+    done = block.errors_of_basis()[:count].sum() <= budget
+    if count < wanted.most and values[:count].sum() < wanted.energy:
+        # The threshold stopped the count: the next value must be shown to lie under it too.
+        room = wanted.above**2 - values[count]
+        clear = rest + rounding <= wanted.above**2 or block.hidden_share() * wanted.above**2 <= room
+        if not (clear or block.errors[count] <= budget):
+            allowed, done = np.append(allowed, budget), False
+    return None if done else allowed
+
+
+def _right_vectors(x: Array, root: float, matrix: Matrix, wanted: Wanted) -> Array:
+    """The wanted right singular vectors of tall x / root^2, from a full decomposition."""
+    xp, scale = namespace(x), unit_of(like(root * root, x, wide_dtype(x)))
+
+    def count(values: Array) -> tuple[int, Floats]:
+        s = to_host(values).astype(np.float64) * (float(scale) / root / root)
+        return wanted.count(s, matrix.floor(s[0])), s
+
+    if has_float64(x):
+        squares, vectors = xp.linalg.eigh(gram(x, scale))
+        rank, s = count(xp.sqrt(xp.clip(xp.flip(squares), min=0.0)))
+        # Good if no value under `trusted` is wanted, or would be if it were that large.
+        trusted = _GRAM_RESOLVES * s[0]
+        if wanted.count(np.maximum(s, trusted), 0.0) <= np.sum(s > trusted):
+            return cast(xp.flip(vectors, axis=1)[:, :rank], matrix.dtype)
+    _, values, rows = xp.linalg.svd(compact(x, scale), full_matrices=False)
+    return cast(rows[: count(values)[0], :].mT, matrix.dtype)

@@ -1,0 +1,118 @@
+"""A real matrix seen only through products with thin ones."""
+
+import math
+from dataclasses import dataclass, replace
+
+from .._arrays.backend import Array, DType, by_rows, like, namespace
+from .._arrays.blocks import row_blocks, row_spans
+from .._arrays.dtypes import cast, storage_eps, wide_dtype, widen, working_dtype
+from .._arrays.intake import check_finite
+from .._arrays.scaling import largest_entry, rounding_floor, safe_limit
+from .._arrays.sparse import Sparse, stored_entries
+
+_SHORT_SUM = 2**14
+
+
+@dataclass(frozen=True, eq=False)
+class Matrix:
+    """The matrix x / unit, for a finite x of any dtype and scale. x is never copied.
+
+    The unit is a power of four that brings the norm near 1, so nothing here can overflow, and
+    factors return to the units of x exactly when multiplied by `root`.
+    """
+
+    x: Array
+    root: float  # sqrt(unit)
+    energy: float  # |x / unit|_F^2
+
+    @classmethod
+    def of(cls, x: Array, name: str, advice: str = "") -> "Matrix":
+        """Measure x, and raise if it is not finite."""
+        entries, root = stored_entries(x), 1.0
+        energy, limit = _energy(entries, root), safe_limit(x) ** 2
+        if not 1 / limit < energy < limit:
+            check_finite(x, name, advice)
+            root = _power_of_two(math.sqrt(float(largest_entry(entries))))
+            energy = _energy(entries, root)
+        rest = _power_of_two(energy**0.25)
+        return cls(x, root * rest, energy / rest**4)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.x.shape[0], self.x.shape[1]
+
+    @property
+    def dtype(self) -> DType:
+        return working_dtype(self.x)
+
+    @property
+    def eps(self) -> float:
+        return float(namespace(self.x).finfo(self.dtype).eps)
+
+    @property
+    def T(self) -> "Matrix":
+        return replace(self, x=self.x.mT)
+
+    def floor(self, top: float) -> float:
+        """The rounding floor of the singular values, given the largest."""
+        wide_eps = float(namespace(self.x).finfo(wide_dtype(self.x)).eps)
+        frobenius = math.sqrt(self.energy) / top if top else 0.0
+        eps = min(storage_eps(self.x), self.eps)
+        return top * rounding_floor(frobenius, self.shape, eps, wide_eps)
+
+    def times(self, thin: Array) -> Array:
+        """(x / unit) @ thin, in the dtype of thin."""
+        thin = thin / self.root
+        if self.x.dtype == thin.dtype or isinstance(self.x, Sparse):
+            product = self.x @ thin
+        else:
+            blocks = [cast(block, thin.dtype) @ thin for block in row_blocks(self.x, 64)]
+            product = namespace(thin).concat(blocks)
+        product /= self.root
+        return product
+
+    def normal(self, thin: Array) -> Array:
+        """(x / unit)^T (x / unit) @ thin."""
+        return self.T.times(self.times(thin))
+
+    def squared_error(self, u: Array, v: Array) -> float:
+        """|x / unit - u v^T|_F^2. The residual is formed, a block of rows at a time."""
+        xp, v = namespace(u), widen(v)
+        if isinstance(self.x, Sparse):  # the residual is dense: expand it, in wide precision
+            u, energy = widen(u), _energy(widen(stored_entries(self.x)), self.root)
+            cross = xp.sum(u * (u @ (v.mT @ v) - 2 * self.times(v)))
+            return max(energy + float(cross), 0.0)
+        total = like(0.0, v)
+        for rows in row_spans(self.x, 64):
+            residual = widen(self.x[rows, :]) / self.root
+            residual /= self.root
+            residual -= widen(u[rows, :]) @ v.mT
+            total = total + xp.sum(xp.vecdot(residual, residual))
+        return float(total)
+
+    def squared(self, value: float) -> float:
+        """A squared quantity, such as a loss, back in the units of x. It may overflow."""
+        return value * self.root * self.root * self.root * self.root
+
+    def per_squared_unit(self, value: float) -> float:
+        """The inverse of `squared`."""
+        return value / self.root / self.root / self.root / self.root
+
+    def share_explained(self, loss: float) -> float:
+        """The share of the energy that a fit with this loss, in the unit, explains."""
+        return 1 - 2 * loss / self.energy if self.energy else 1.0
+
+
+def _power_of_two(value: float) -> float:
+    return 2.0 ** round(math.log2(value)) if value else 1.0
+
+
+def _energy(x: Array, root: float) -> float:
+    """|x / root^2|_F^2. Only short sums are left to the working precision."""
+    xp, x = namespace(x), by_rows(x)
+    dtype = working_dtype(x) if x.shape[1] <= _SHORT_SUM else wide_dtype(x)
+    total = like(0.0, x, wide_dtype(x))
+    for block in row_blocks(x):
+        block = cast(block, dtype) if root == 1 else cast(block, dtype) / root / root
+        total = total + xp.sum(widen(xp.vecdot(block, block)))
+    return float(total)
