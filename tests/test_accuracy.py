@@ -1,0 +1,117 @@
+"""Every metric against a float64 SVD of the same values, on every backend."""
+
+import tracemalloc
+
+import numpy as np
+import pytest
+import reference
+from numpy.testing import assert_allclose
+
+import rankwise as rw
+from rankwise._arrays import blocks
+from rankwise._linalg.reduce import gram, gram_values
+from rankwise._spectral import route
+
+SHAPES = {"tall": (330, 60), "wide": (60, 330), "square": (60, 60)}
+
+
+def trained(rng, shape):
+    """Like a trained layer: heavy-tailed entries, a few loud columns and a shared mean."""
+    return rng.standard_t(3, size=shape) * rng.lognormal(0, 0.7, shape[1]) + 0.5
+
+
+NOISY = {
+    "noise": lambda rng, shape: rng.normal(size=shape),
+    "spiked": lambda rng, shape: reference.spiked(rng, shape, [1000, 30, 3]),
+    "trained": trained,
+    "decay-1e-4": lambda rng, shape: decaying(rng, shape, 1e-4),
+}
+CLEAN = {
+    "flat": lambda rng, shape: reference.with_spectrum(rng, shape, np.ones(60)),
+    "rank-3": lambda rng, shape: reference.with_spectrum(rng, shape, [3, 2, 1]),
+    "rank-50": lambda rng, shape: reference.with_spectrum(rng, shape, np.linspace(2, 1, 50)),
+    "decay-1e-8": lambda rng, shape: decaying(rng, shape, 1e-8),
+    "decay-1e-12": lambda rng, shape: decaying(rng, shape, 1e-12),
+}
+
+
+def decaying(rng, shape, last):
+    return reference.with_spectrum(rng, shape, np.geomspace(1, last, min(shape)))
+
+
+def assert_metrics(backend, metrics, expected):
+    for key, value in expected.items():
+        if key in ("hard_rank", "mp_spikes"):
+            assert backend.host(metrics[key]).dtype.kind == "i"
+            assert np.array_equal(backend.host(metrics[key]), value), key
+        else:
+            bound = {"atol" if key == "mp_ks" else "rtol": backend.accuracy}
+            actual = backend.host(metrics[key], backend.wide)
+            assert_allclose(actual, value, **{"rtol": 0, **bound}, err_msg=key)
+
+
+@pytest.mark.parametrize("shape", SHAPES.values(), ids=SHAPES)
+@pytest.mark.parametrize("kind", NOISY | CLEAN)
+def test_metrics_meet_the_bound(backend, rng, kind, shape):
+    x = backend.rounded((NOISY | CLEAN)[kind](rng, shape))
+    expected = reference.ranks_and_norms(x)
+    if kind in NOISY or (kind == "decay-1e-8" and backend.has_float64):
+        expected |= reference.bulk_fit(x)
+    assert_metrics(backend, rw.measure(backend.array(x)), expected)
+
+    values, s = rw.spectrum(backend.array(x)), reference.singular_values(x)
+    assert values.shape == shape
+    assert_allclose(backend.host(values.singular_values), s, 0, backend.accuracy * s[0])
+    e = s**2 / max(shape)
+    assert_allclose(backend.host(values.eigenvalues), e, 0, backend.accuracy * e[0])
+
+
+def test_each_function_matches_its_key(backend, rng):
+    x = backend.rounded(trained(rng, (330, 60)))
+    expected = reference.ranks_and_norms(x) | reference.bulk_fit(x)
+    names = ["stable_rank", "effective_rank", "hard_rank", "mp_soft_rank", "mp_ks"]
+    for w in (backend.array(x), rw.spectrum(backend.array(x))):
+        metrics = {name: getattr(rw, name)(w) for name in names}
+        assert_metrics(backend, metrics, {name: expected[name] for name in names})
+
+
+@pytest.mark.parametrize("block", [10**6, 8000, 100])
+def test_a_stack_is_measured_matrix_by_matrix(backend, rng, monkeypatch, block):
+    monkeypatch.setattr(route, "block_entries", lambda x: block)
+    kinds = [*NOISY.values(), CLEAN["rank-3"], lambda rng, shape: np.zeros(shape)]
+    scales = [1, 1e-20, 1e20, 1, 1, 1]
+    stack = [scale * make(rng, (60, 60)) for make, scale in zip(kinds, scales, strict=True)]
+    singles = [rw.measure(matrix.astype(backend.dtype)) for matrix in stack]
+    expected = {key: np.reshape([one[key] for one in singles], (2, 3)) for key in singles[0]}
+    assert_metrics(backend, rw.measure(backend.array(np.reshape(stack, (2, 3, 60, 60)))), expected)
+
+
+@pytest.mark.parametrize("last", [0.5, 1e-12])
+def test_many_row_blocks(backend, rng, monkeypatch, last):
+    monkeypatch.setattr(blocks, "block_entries", lambda x: 60_000)
+    x = backend.rounded(decaying(rng, (9000, 60), last))
+    assert_metrics(backend, rw.measure(backend.array(x)), reference.ranks_and_norms(x))
+
+
+@pytest.mark.parametrize("levels", [None, 2, 16], ids=["smooth", "two-valued", "quantised"])
+@pytest.mark.parametrize("offset", [0, 30, 3000])
+def test_the_gram_bound_covers_the_gram_error(rng, levels, offset):
+    x = rng.normal(size=(2000, 80)) if levels is None else 0.1 * rng.integers(0, levels, (2000, 80))
+    x = x + offset
+    x[:, 0] = x[:, 1] * (1 + 1e-4 * rng.integers(0, 2, 2000))
+    s, exact = gram_values(gram(x)), reference.singular_values(x)
+    assert np.max(np.abs(s - exact)) / exact[0] <= route.gram_error_bound(s, 2000)
+
+
+def test_memory_does_not_grow_with_height(rng):
+    def peak(rows):
+        x = rng.standard_normal((rows, 64), dtype=np.float32)
+        tracemalloc.start()
+        rw.measure(x)
+        used = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        return used
+
+    one_block = 8 * 4096 * 64
+    assert peak(100_000) < 1.1 * one_block + 4 * 8 * 64**2
+    assert peak(400_000) < 1.1 * one_block + 4 * 8 * 64**2
