@@ -1,0 +1,63 @@
+"""Side-by-side timing, and the tables that report it."""
+
+import os
+import platform
+import statistics
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import threadpoolctl
+
+
+def race(runners: dict[str, Callable], *, rounds=5, calls=1, reset=None) -> dict[str, float]:
+    """The median seconds a call of each runner. They take turns, so noise hits all alike.
+
+    `reset` runs before each call, off the clock.
+    """
+    times = {name: [] for name in runners}
+    for _ in range(rounds):
+        for name, run in runners.items():
+            time.sleep(0.2)  # the last runner's BLAS threads stop spinning
+            for _ in range(calls):
+                if reset:
+                    reset()
+                start = time.perf_counter()
+                run()
+                times[name].append(time.perf_counter() - start)
+    return {name: statistics.median(seconds) for name, seconds in times.items()}
+
+
+def duration(seconds: float) -> str:
+    for unit, size in (("s", 1), ("ms", 1e-3)):
+        if seconds >= size:
+            return f"{seconds / size:.3g} {unit}"
+    return f"{seconds * 1e6:.3g} µs"
+
+
+def comparison(work: str, peer: str, ours: float, theirs: float, target: str = "") -> list[str]:
+    """A row under COMPARISON."""
+    return [work, peer, duration(ours), duration(theirs), f"{theirs / ours:.1f}x", target]
+
+
+COMPARISON = ["work", "against", "rankwise", "peer", "speed-up", "target"]
+
+
+def print_table(heading: list[str], rows) -> None:
+    """Print Markdown, each row as soon as it is measured."""
+    print("\n| " + " | ".join(heading) + " |\n|" + "---|" * len(heading))
+    for row in rows:
+        print("| " + " | ".join(map(str, row)) + " |", flush=True)
+
+
+def machine() -> str:
+    info = Path("/proc/cpuinfo")
+    lines = info.read_text().splitlines() if info.exists() else []
+    names = [line.partition(":")[2].strip() for line in lines if line.startswith("model name")]
+    blas = next(pool for pool in threadpoolctl.threadpool_info() if pool["user_api"] == "blas")
+    return (
+        f"{names[0] if names else platform.machine()}, {os.cpu_count()} cores, "
+        f"Python {platform.python_version()}, NumPy {np.__version__} "
+        f"({blas['internal_api']}, {blas.get('architecture', 'default')} kernels)"
+    )
