@@ -10,6 +10,7 @@ FLAGS = ["/O2"] if sys.platform == "win32" else ["-O3", "-fno-math-errno"]
 setup(
     ext_modules=cythonize(
         [Extension("*", ["src/rankwise/**/*.pyx"], extra_compile_args=FLAGS)],
+        include_path=["src"],
         compiler_directives={
             "language_level": 3,
             "boundscheck": False,

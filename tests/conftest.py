@@ -10,8 +10,6 @@ import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
 
-from rankwise._factor import rescale
-
 # JAX compiles every operation for every shape; unoptimised code compiles twice as fast.
 os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
 
@@ -127,7 +125,7 @@ def backend(request, monkeypatch):
     name, dtype = request.param
     library = load(request.config, name)
     if name == "numpy-no-kernel":
-        monkeypatch.setattr(rescale, "KERNEL_ARRAY", None)
+        monkeypatch.setattr("rankwise._arrays.backend.KERNEL_ARRAY", None)
     if name.startswith("jax"):
         library.config.update("jax_enable_x64", name == "jax")
         library = library.numpy

@@ -12,6 +12,13 @@ Array: TypeAlias = Any
 DType: TypeAlias = Any
 Namespace: TypeAlias = Any
 
+KERNEL_ARRAY = np.ndarray
+
+
+def uses_kernel(x: Array) -> bool:
+    """Whether work on x goes to the Cython kernels, not to their array API twins."""
+    return type(x) is KERNEL_ARRAY
+
 
 def namespace(x: Array) -> Namespace:
     """The array API namespace of x. NumPy's own is complete, and quicker than its wrapper."""

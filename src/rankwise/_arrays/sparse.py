@@ -1,9 +1,18 @@
 """SciPy and CuPy sparse matrices, dressed as the part of an array that the algorithms use."""
 
+import operator
 import sys
+from functools import reduce
+from itertools import pairwise
 from typing import Any
 
-from .backend import Array, DType, Namespace, namespace
+import numpy as np
+
+from . import _sparse_kernel
+from .backend import Array, DType, Namespace, namespace, uses_kernel
+from .threads import core_count, in_parallel
+
+_WORK_PER_THREAD = 2**21  # multiplications that are worth starting a thread for
 
 
 def is_sparse(value: Any) -> bool:
@@ -39,7 +48,10 @@ class Sparse:
         return Sparse(self.compressed.T)
 
     def __matmul__(self, dense: Array) -> Array:
-        return self.compressed @ dense
+        a = self.compressed
+        if uses_kernel(dense) and a.dtype == dense.dtype and a.dtype.kind == "f":
+            return _kernel_product(a, np.ascontiguousarray(dense))
+        return a @ dense
 
     def __getitem__(self, index: tuple[Any, slice, slice]) -> Array:
         _, rows, _ = index
@@ -57,3 +69,24 @@ def stored_entries(x: Array) -> Array:
         return x
     a = x.compressed
     return a.data[: a.nnz, None] if a.nnz else namespace(x).zeros((1, 1), dtype=x.dtype)
+
+
+def _kernel_product(a: Any, dense: Array) -> Array:
+    """a @ dense, with the stored entries shared evenly among the cores."""
+    shape = a.shape[0], dense.shape[1]
+    most = core_count() if a.format == "csr" else min(core_count(), a.nnz // shape[0])
+    threads = max(1, min(most, a.nnz * shape[1] // _WORK_PER_THREAD))
+    cuts = np.searchsorted(a.indptr, np.arange(threads, dtype=a.indptr.dtype) * (a.nnz // threads))
+    parts = list(pairwise([*cuts.tolist(), len(a.indptr) - 1]))
+    stored = tuple(map(np.ascontiguousarray, (a.indptr, a.indices, a.data)))
+    if a.format == "csr":
+        out = np.empty(shape, dense.dtype)
+        in_parallel(lambda part: _sparse_kernel.gather(*stored, dense, out, *part), parts)
+        return out
+
+    def scatter(part: tuple[int, int]) -> Array:
+        out = np.zeros(shape, dense.dtype)  # columns of a write to any row: one sum a thread
+        _sparse_kernel.scatter(*stored, dense, out, *part)
+        return out
+
+    return reduce(operator.iadd, in_parallel(scatter, parts))

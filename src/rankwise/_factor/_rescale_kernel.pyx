@@ -8,19 +8,7 @@ from libc.float cimport DBL_MIN, FLT_MIN
 from libc.math cimport isfinite, sqrt
 from libc.stdlib cimport free, malloc
 
-cdef extern from *:
-    """
-    /* Compile a loop once for each vector width; the loader picks the one this CPU runs. */
-    #if defined(__x86_64__) && defined(__GLIBC__) && defined(__has_attribute)
-    #if __has_attribute(target_clones)
-    #define WIDEST_VECTORS __attribute__((target_clones("avx512f", "avx2", "default")))
-    #endif
-    #endif
-    #ifndef WIDEST_VECTORS
-    #define WIDEST_VECTORS
-    #endif
-    """
-    ctypedef void vectorised "WIDEST_VECTORS void"
+from rankwise._arrays.simd cimport vectorised
 
 # Rows are joined into strips of at least this many entries, so that few columns still fill
 # the vector registers. Entry k of a strip belongs to column k % pairs.

@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from .._arrays.backend import Array, computing_on, is_writable
+from .._arrays.backend import Array, computing_on, is_writable, uses_kernel
 from .._arrays.dtypes import cast, dtype_name, is_floating, promote
 from .._arrays.intake import as_number, as_numbers, as_real_matrix, check_factors, check_finite
-from .rescale import rescale, uses_kernel
+from .rescale import rescale
 
 _KERNEL_DTYPES = {np.dtype(np.float32), np.dtype(np.float64)}
 

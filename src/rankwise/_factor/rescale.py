@@ -5,16 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from .._arrays.backend import Array, computing_on, namespace
+from .._arrays.backend import Array, computing_on, namespace, uses_kernel
 from .._arrays.dtypes import cast, widen
 from .._arrays.scaling import safe_limit
 from . import _rescale_kernel
-
-KERNEL_ARRAY = np.ndarray
-
-
-def uses_kernel(u: Array) -> bool:
-    return type(u) is KERNEL_ARRAY
 
 
 def rescale(
