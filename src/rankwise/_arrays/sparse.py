@@ -2,6 +2,7 @@
 
 import operator
 import sys
+from contextlib import AbstractContextManager, nullcontext
 from functools import reduce
 from itertools import pairwise
 from typing import Any
@@ -10,7 +11,7 @@ import numpy as np
 
 from . import _sparse_kernel
 from .backend import Array, DType, Namespace, namespace, uses_kernel
-from .threads import core_count, in_parallel
+from .threads import core_count, in_parallel, single_threaded_blas
 
 _WORK_PER_THREAD = 2**21  # multiplications that are worth starting a thread for
 
@@ -69,6 +70,12 @@ def stored_entries(x: Array) -> Array:
         return x
     a = x.compressed
     return a.data[: a.nnz, None] if a.nnz else namespace(x).zeros((1, 1), dtype=x.dtype)
+
+
+def threads_for_products(x: Array) -> AbstractContextManager[None]:
+    """The context for a run of products with x. Idle BLAS threads spin, and slow the kernel."""
+    in_kernel = isinstance(x, Sparse) and uses_kernel(x.compressed.data)
+    return single_threaded_blas() if in_kernel else nullcontext()
 
 
 def _kernel_product(a: Any, dense: Array) -> Array:

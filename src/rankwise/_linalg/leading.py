@@ -9,9 +9,10 @@ import numpy as np
 from .._arrays.backend import Array, has_float64, like, namespace, to_host
 from .._arrays.dtypes import cast, wide_dtype, widen
 from .._arrays.scaling import unit_of
+from .._arrays.sparse import threads_for_products
 from .matrix import Matrix
 from .reduce import compact, gram, is_reducible
-from .subspace import Floats, Subspace
+from .subspace import LANES, Floats, Subspace
 
 LOSS_TOLERANCE = 1e-6
 MAX_DEGREE = 3000
@@ -52,7 +53,8 @@ def leading_triplets(
     if matrix.shape[0] < matrix.shape[1]:
         v, s, u, converged = leading_triplets(matrix.T, wanted, seed, start and start[::-1])
         return Triplets(u, s, v, converged)
-    basis, converged = _iterate(matrix, wanted, seed, start and start[1])
+    with threads_for_products(matrix.x):
+        basis, converged = _iterate(matrix, wanted, seed, start and start[1])
     if basis is None:
         v = _right_vectors(matrix.x, matrix.root, matrix, wanted)
         scores = matrix.times(v)
@@ -67,8 +69,8 @@ def leading_triplets(
 
 
 def block_size(count: int) -> int:
-    """Spare columns open a gap below the wanted values. Products like multiples of eight."""
-    return 8 * math.ceil((1.25 * count + 6) / 8)
+    """Spare columns open a gap below the wanted values."""
+    return LANES * math.ceil((1.25 * count + 6) / LANES)
 
 
 def suits_iteration(matrix: Matrix, size: int, work: int = 0) -> bool:

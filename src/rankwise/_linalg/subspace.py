@@ -16,8 +16,11 @@ from .._arrays.dtypes import cast, widen
 from .._arrays.scaling import safe_limit
 from .._arrays.sparse import Sparse
 from .matrix import Matrix
+from .orthonormal import orthonormal
 
 Floats: TypeAlias = NDArray[np.floating[Any]]
+
+LANES = 8  # products are quickest on a multiple of this many columns
 
 _MAX_DEGREE = 32
 _SMALL_GRAM_BYTES = 2**22
@@ -45,7 +48,7 @@ class Subspace:
 
     def basis(self) -> Array:
         """Orthonormal columns one product better than the Ritz vectors."""
-        return _orthonormal(self._images)
+        return orthonormal(self._images)
 
     def grow(self, size: int) -> None:
         self._restart(size, self._vectors, blur=0.0)
@@ -75,7 +78,7 @@ class Subspace:
         block = like(draw * math.sqrt(12 / length), x, self.matrix.dtype)
         if known is not None:
             count = min(known.shape[1], size)
-            guided = _orthonormal(known[:, :count]) + blur * block[:, :count]
+            guided = orthonormal(known[:, :count]) + blur * block[:, :count]
             block = namespace(x).concat([guided, block[:, count:]], axis=1)
         self.degree = 0
         self._rotate(self._apply(block))
@@ -101,22 +104,25 @@ class Subspace:
     def _filter(self, degree: int, cut: float, locked: int) -> Array:
         """T_degree(2 A / cut - 1) on the vectors after the locked ones."""
         xp, fixed = namespace(self._vectors), self._vectors[:, :locked]
-        previous = self._vectors[:, locked:]
-        current = self._images[:, locked:] * (2 / cut) - previous
+        skipped = locked - locked % LANES
+
+        def unlocked(block: Array) -> Array:
+            return block - fixed @ (fixed.mT @ block) if locked else block
+
+        previous = unlocked(self._vectors[:, skipped:])
+        current = unlocked(self._images[:, skipped:] * (2 / cut) - previous)
         for _ in range(degree - 1):
             following = self._apply(current)
             following *= 2 / cut
             following -= current
             following *= 2
             following -= previous
-            if locked:
-                following -= fixed @ (fixed.mT @ following)
-            previous, current = current, following
-        return xp.concat([self._images[:, :locked], current], axis=1)
+            previous, current = current, unlocked(following)
+        return xp.concat([self._images[:, :locked], current[:, locked - skipped :]], axis=1)
 
     def _rotate(self, block: Array) -> None:
         """Rayleigh-Ritz on the span of the block."""
-        xp, basis = namespace(block), _orthonormal(block)
+        xp, basis = namespace(block), orthonormal(block)
         basis, images = widen(basis), widen(self._apply(basis))
         projected = basis.mT @ images
         values, rotation = xp.linalg.eigh((projected + projected.mT) / 2)
@@ -144,7 +150,3 @@ class Subspace:
         (Kuczynski and Wozniakowski, 1992).
         """
         return (math.log(100 * self.matrix.shape[1]) / (4 * self.degree - 2)) ** 2
-
-
-def _orthonormal(block: Array) -> Array:
-    return namespace(block).linalg.qr(block)[0]
