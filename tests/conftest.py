@@ -2,6 +2,7 @@
 
 import importlib
 import os
+import tracemalloc
 from dataclasses import dataclass
 from typing import Any
 
@@ -143,6 +144,21 @@ def torch(request):
 @pytest.fixture
 def strict(request):
     return load(request.config, "strict")
+
+
+@pytest.fixture
+def peak_memory():
+    """A function that runs another, and returns the most bytes that it held at once."""
+
+    def run(work):
+        tracemalloc.start()
+        try:
+            work()
+            return tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+
+    return run
 
 
 @pytest.fixture

@@ -61,13 +61,13 @@ def tracy_widom_quantile(alpha, beta=1):
     return optimize.brentq(lambda s: np.log(tracy_widom_tail(s, beta) / alpha), -4.8, 15)
 
 
+def noise_edge(shape, k):
+    a, b = (np.sqrt(side - k - 0.5) for side in shape)
+    return np.sqrt((a + b) ** 2 + tracy_widom_quantile(0.01) * (a + b) * np.cbrt(1 / a + 1 / b))
+
+
 def count_spikes(s, shape, sigma):
-    for k, value in enumerate(s):
-        a, b = (np.sqrt(side - k - 0.5) for side in shape)
-        edge = (a + b) ** 2 + tracy_widom_quantile(0.01) * (a + b) * (1 / a + 1 / b) ** (1 / 3)
-        if value**2 <= sigma**2 * edge:
-            return k
-    return len(s)
+    return next((k for k, value in enumerate(s) if value <= sigma * noise_edge(shape, k)), len(s))
 
 
 def bulk_fit(x, sigma=None):
@@ -75,12 +75,18 @@ def bulk_fit(x, sigma=None):
     s, (short, long) = singular_values(x), sorted(x.shape)
     aspect, most = short / long, short if sigma else short // 2
     lower, upper = (1 - aspect**0.5) ** 2, (1 + aspect**0.5) ** 2
+
+    def noise_beyond(k):
+        return np.sqrt(np.sum(s[k:] ** 2) / ((long - k) * (short - k)))
+
     if sigma is None:
         median = optimize.brentq(lambda e: mp_cdf(e, aspect) - 0.5, lower, upper)
         sigma = np.sqrt(np.median(s**2) / (long * median))
         for _ in range(2):
             k = min(count_spikes(s, x.shape, sigma), most)
-            sigma = np.sqrt(np.sum(s[k:] ** 2) / ((long - k) * (short - k)))
+            if k and s[k - 1] <= noise_beyond(k - 1) * noise_edge(x.shape, k - 1):
+                k -= 1
+            sigma = noise_beyond(k)
     e = s**2 / (long * sigma**2)
     bulk = e[(e >= lower) & (e <= upper)]
     cdf = np.vectorize(lambda value: mp_cdf(value, aspect))

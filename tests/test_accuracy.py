@@ -1,7 +1,5 @@
 """Every metric against a float64 SVD of the same values, on every backend."""
 
-import tracemalloc
-
 import numpy as np
 import pytest
 import reference
@@ -103,15 +101,29 @@ def test_the_gram_bound_covers_the_gram_error(rng, levels, offset):
     assert np.max(np.abs(s - exact)) / exact[0] <= route.gram_error_bound(s, 2000)
 
 
-def test_memory_does_not_grow_with_height(rng):
+def test_memory_does_not_grow_with_height(rng, peak_memory):
     def peak(rows):
         x = rng.standard_normal((rows, 64), dtype=np.float32)
-        tracemalloc.start()
-        rw.measure(x)
-        used = tracemalloc.get_traced_memory()[1]
-        tracemalloc.stop()
-        return used
+        return peak_memory(lambda: rw.measure(x))
 
     one_block = 8 * 4096 * 64
     assert peak(100_000) < 1.1 * one_block + 4 * 8 * 64**2
     assert peak(400_000) < 1.1 * one_block + 4 * 8 * 64**2
+
+
+TOPS = {
+    "noise": lambda rng: rng.normal(size=(2, 500, 400)),
+    "near-tie": lambda rng: reference.with_spectrum(rng, (400, 500), [1, 1 - 1e-5, *[0.9] * 300]),
+    "cluster": lambda rng: reference.with_spectrum(rng, (400, 500), np.linspace(1, 0.9999, 400)),
+    "constant": lambda rng: np.full((400, 500), 1e-30),
+}
+
+
+@pytest.mark.parametrize("kind", TOPS)
+def test_stable_rank_from_the_top_value_alone(backend, rng, monkeypatch, kind):
+    if kind != "cluster":  # that one may need the whole spectrum
+        monkeypatch.delattr("rankwise._spectral.ranks.spectrum_of")
+    x = backend.rounded(TOPS[kind](rng))
+    s = reference.singular_values(x)
+    actual = backend.host(rw.stable_rank(backend.array(x)), backend.wide)
+    assert_allclose(actual, np.sum((s / s[..., :1]) ** 2, axis=-1), backend.accuracy)

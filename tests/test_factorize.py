@@ -1,7 +1,5 @@
 """The default solver against the known optimum."""
 
-import tracemalloc
-
 import numpy as np
 import pytest
 import reference
@@ -182,11 +180,25 @@ def test_the_same_seed_gives_the_same_factors_everywhere(backend, rng):
 
 @pytest.mark.parametrize("dtype", ["float32", "float16"])
 @pytest.mark.parametrize("noise", [1, 1e-3])
-def test_a_small_rank_takes_little_memory(rng, dtype, noise):
+def test_a_small_rank_takes_little_memory(rng, peak_memory, dtype, noise):
     x = rng.normal(size=(4000, 5)) @ rng.normal(size=(5, 3000))
     x = (x + noise * rng.normal(size=x.shape)).astype(dtype)
-    tracemalloc.start()
-    rw.factorize(x, rank=5)
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert peak < 8e6
+    assert peak_memory(lambda: rw.factorize(x, rank=5)) < 8e6
+
+
+def test_not_converging_is_never_silent(rng, monkeypatch):
+    monkeypatch.setattr("rankwise._linalg.leading.MAX_DEGREE", 3)
+    with pytest.warns(RuntimeWarning, match="did not converge"):
+        fit = rw.factorize(LARGE["noise"](rng), rank=10)
+    assert not fit.converged
+    assert "not converged" in repr(fit)
+
+
+def test_progress_is_shown_only_when_asked(rng, capsys):
+    x = LARGE["noise"](rng)
+    rw.factorize(x, rank=10)
+    assert capsys.readouterr() == ("", "")
+    rw.factorize(x, rank=10, progress=True)
+    assert "products" in capsys.readouterr().err
+    rw.rank_path(x, [0, 1], eta=0.001, steps=40, max_rank=2, progress=True)
+    assert "80/80" in capsys.readouterr().err

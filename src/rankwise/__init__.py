@@ -2,11 +2,13 @@
 
 from ._factor.fixed_step import factor_step
 from ._factor.pairs import balance, joint_prune, threshold_and_balance
+from ._factor.path import rank_path
 from ._factor.result import Factorization, RankPath
-from ._factor.solve import factorize, rank_path
+from ._factor.solve import factorize
 from ._spectral.marchenko_pastur import MPFit, mp_fit, mp_ks, mp_soft_rank
 from ._spectral.measure import measure
 from ._spectral.ranks import effective_rank, hard_rank, stable_rank
+from ._spectral.signal import signal_rank
 from ._spectral.spectrum import Spectrum, spectrum
 
 __all__ = [
@@ -25,6 +27,7 @@ __all__ = [
     "mp_ks",
     "mp_soft_rank",
     "rank_path",
+    "signal_rank",
     "spectrum",
     "stable_rank",
     "threshold_and_balance",

@@ -39,6 +39,11 @@ def has_float64(x: Array) -> bool:
     return "float64" in xp.__array_namespace_info__().dtypes(device=x.device, kind="real floating")
 
 
+def index_dtype(x: Array) -> DType:
+    """The integer dtype for positions and counts on the device of x."""
+    return namespace(x).__array_namespace_info__().default_dtypes(device=x.device)["indexing"]
+
+
 def like(values: Any, x: Array, dtype: DType = None) -> Array:
     """Host values as an array beside x, in the dtype of x unless another is given."""
     return namespace(x).asarray(values, dtype=x.dtype if dtype is None else dtype, device=x.device)

@@ -1,8 +1,9 @@
 """Cut large arrays into blocks, so that no temporary is as large as the input."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from itertools import product
 
-from .backend import Array
+from .backend import Array, DType, as_result, like, namespace
 
 _HOST_BLOCK = 2**18  # entries: stays in cache
 _DEVICE_BLOCK = 2**24  # entries: keeps an accelerator busy
@@ -25,3 +26,13 @@ def row_spans(x: Array, min_rows: int = 1) -> Iterator[slice]:
 
 def row_blocks(x: Array, min_rows: int = 1) -> Iterator[Array]:
     return (x[..., rows, :] for rows in row_spans(x, min_rows))
+
+
+def each_matrix(x: Array) -> Iterator[Array]:
+    """The matrices of a stack of shape (..., m, n), in order."""
+    return (x[*index, ...] if index else x for index in product(*map(range, x.shape[:-2])))
+
+
+def one_a_matrix(values: Sequence[float], x: Array, dtype: DType) -> Array:
+    """A value for each of `each_matrix(x)`, as an array of shape (...) beside x."""
+    return as_result(namespace(x).reshape(like(values, x, dtype), tuple(x.shape[:-2])))

@@ -8,7 +8,7 @@ from typing import Any
 import array_api_compat as compat
 import numpy as np
 
-from .backend import Array, like, namespace, placement
+from .backend import Array, index_dtype, like, namespace, placement
 from .blocks import row_blocks
 from .dtypes import (
     cast,
@@ -121,7 +121,7 @@ def check_finite(x: Array, name: str, advice: str = "") -> None:
 
 def as_indices(value: Any, name: str, length: int, beside: Array) -> Array:
     """Integer positions in range(length), on the device of `beside`."""
-    index, xp = as_array(value, name), namespace(beside)
+    index = as_array(value, name)
     is_empty = 0 in index.shape
     if not (is_integral(index) or is_empty):
         raise TypeError(f"{name} must hold integers, not {dtype_name(index)}")
@@ -132,8 +132,7 @@ def as_indices(value: Any, name: str, length: int, beside: Array) -> Array:
     for position in map(int, ends):
         if not 0 <= position < length:
             raise IndexError(f"{name} holds {position}, which is outside 0 to {length - 1}")
-    dtype = xp.__array_namespace_info__().default_dtypes(device=beside.device)["indexing"]
-    return like(np.array(index) if namespace(index) is np else index, beside, dtype)
+    return like(np.array(index) if namespace(index) is np else index, beside, index_dtype(beside))
 
 
 def as_number(value: Any, name: str, *, positive: bool = False) -> float:

@@ -63,6 +63,14 @@ class Sparse:
         a = self.compressed
         return Sparse(type(a)((values[: a.nnz, 0], a.indices, a.indptr), shape=self.shape))
 
+    def rescaled(self, rows: Array, columns: Array) -> "Sparse":
+        """Each row and column multiplied by its factor."""
+        a, xp = self.compressed, namespace(rows)
+        major, minor = (rows, columns) if a.format == "csr" else (columns, rows)
+        lines = xp.searchsorted(a.indptr, xp.arange(a.nnz, dtype=a.indptr.dtype), side="right") - 1
+        values = a.data[: a.nnz] * major[lines] * minor[a.indices[: a.nnz]]
+        return self.with_values(values[:, None])
+
 
 def stored_entries(x: Array) -> Array:
     """A dense matrix with the same nonzero entries as x, for sums and maxima over all of them."""
@@ -84,8 +92,8 @@ def _kernel_product(a: Any, dense: Array) -> Array:
     most = core_count() if a.format == "csr" else min(core_count(), a.nnz // shape[0])
     threads = max(1, min(most, a.nnz * shape[1] // _WORK_PER_THREAD))
     cuts = np.searchsorted(a.indptr, np.arange(threads, dtype=a.indptr.dtype) * (a.nnz // threads))
-    parts = list(pairwise([*cuts.tolist(), len(a.indptr) - 1]))
-    stored = tuple(map(np.ascontiguousarray, (a.indptr, a.indices, a.data)))
+    parts: list[tuple[int, int]] = list(pairwise([*cuts.tolist(), len(a.indptr) - 1]))
+    stored = np.ascontiguousarray(a.indptr), np.ascontiguousarray(a.indices), a.data.ravel()
     if a.format == "csr":
         out = np.empty(shape, dense.dtype)
         in_parallel(lambda part: _sparse_kernel.gather(*stored, dense, out, *part), parts)

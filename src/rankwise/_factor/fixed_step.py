@@ -8,6 +8,7 @@ from .._arrays.dtypes import promote, widen
 from .._arrays.intake import as_number, as_real_matrix, check_finite
 from .._linalg.leading import Wanted, leading_triplets
 from .._linalg.matrix import Matrix
+from .._linalg.subspace import Tick, no_tick
 from .loop import Improve, descend
 from .pairs import as_factors
 from .problem import MISSING_ADVICE, check_fit
@@ -62,10 +63,23 @@ def gradient_step(x: Array, eta: float, mu: float) -> Improve:
 
 
 def fixed_step_stages(
-    matrix: Matrix, u: Array, v: Array, lambdas: list[float], mu: float, eta: float, steps: int
+    matrix: Matrix,
+    u: Array,
+    v: Array,
+    lambdas: list[float],
+    mu: float,
+    eta: float,
+    steps: int,
+    tick: Tick,
 ) -> Iterator[Factorization]:
     """`steps` steps at each lam, for x, u and v of one dtype."""
-    improve = gradient_step(matrix.x, eta, mu)
+    step = gradient_step(matrix.x, eta, mu)
+
+    def counted(u: Array, v: Array) -> tuple[Array, Array, float]:
+        tick(1)
+        return step(u, v)
+
+    improve = step if tick is no_tick else counted
     first = u, v
     smooth = _Fit(matrix, u, v, mu).smooth
     for lam in lambdas:

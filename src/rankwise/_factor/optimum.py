@@ -5,33 +5,38 @@ each, the joint threshold keeps pair j exactly when t_j^2 > 4 lam: when it is wo
 """
 
 import math
+import warnings
 from collections.abc import Iterator
 
 import numpy as np
 
 from .._arrays.backend import Array, like
 from .._arrays.dtypes import wide_dtype
-from .._linalg.leading import Triplets
+from .._linalg.leading import Triplets, Wanted, leading_triplets
 from .._linalg.matrix import Matrix
-from .._linalg.subspace import Floats
+from .._linalg.subspace import Floats, Tick
 from .loop import descend
 from .result import Factorization
 
-# Under this share of the energy, rounding in |x|^2 - sum(s^2) would show in the loss.
-_CANCELS = {32: 1e-2, 64: 1e-5}
-
 
 class Optimum:
-    """The pairs of leading triplets with the values t, and the result of keeping the first k."""
+    """Orthogonal pairs with the singular values s - mu, and the result of keeping the first k.
 
-    def __init__(self, matrix: Matrix, triplets: Triplets, t: Floats, mu: float) -> None:
+    `projection` says that the triplets are those of x itself, so that their values give the loss.
+    """
+
+    def __init__(
+        self, matrix: Matrix, triplets: Triplets, mu: float, projection: bool = True
+    ) -> None:
         self.matrix, self.mu, self.converged = matrix, mu, triplets.converged
+        t = triplets.s - threshold(matrix, 0.0, mu)
         self.t = t = t[t > 0]
         s, root = triplets.s[: len(t)], like(np.sqrt(t), triplets.u)
         u, v = triplets.u[:, : len(t)] * root, triplets.v[:, : len(t)] * root
-        gains = (s**2 - (s - t) ** 2) / 2
+        gains = t * (s - t / 2)
         loss = matrix.energy / 2 - gains.sum()
-        if loss < _CANCELS[32 if matrix.eps > 1e-10 else 64] * matrix.energy / 2:
+        # Under this share of the energy, the rounding of that difference would show.
+        if not projection or loss < max(1e5 * matrix.eps, 1e-5) * matrix.energy / 2:
             loss = matrix.squared_error(u, v) / 2
         self.losses = loss + np.append(np.cumsum(gains[::-1])[::-1], 0)
         self.u, self.v = u * matrix.root, v * matrix.root
@@ -68,6 +73,21 @@ class Optimum:
             converged=self.converged,
             set_by=set_by,
         )
+
+
+def best_triplets(
+    matrix: Matrix, wanted: Wanted, seed: int, tick: Tick, start: tuple[Array, Array] | None = None
+) -> Triplets:
+    """`leading_triplets`, with a warning if they did not converge."""
+    triplets = leading_triplets(matrix, wanted, seed, start, tick)
+    if not triplets.converged:
+        warnings.warn(
+            "the leading singular vectors of x did not converge: the values near the last wanted "
+            "one lie too close together, and the loss may not be the least. Try a larger rank",
+            RuntimeWarning,
+            stacklevel=4,
+        )
+    return triplets
 
 
 def threshold(matrix: Matrix, lam: float, mu: float) -> float:

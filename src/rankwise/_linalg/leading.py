@@ -11,12 +11,13 @@ from .._arrays.dtypes import cast, wide_dtype, widen
 from .._arrays.scaling import unit_of
 from .._arrays.sparse import threads_for_products
 from .matrix import Matrix
-from .reduce import compact, gram, is_reducible
-from .subspace import LANES, Floats, Subspace
+from .reduce import check_reducible, compact, gram, is_reducible
+from .subspace import LANES, Floats, Subspace, Tick, no_tick
 
 LOSS_TOLERANCE = 1e-6
 MAX_DEGREE = 3000
 
+_LARGEST_BLOCK = 2048  # for a sparse matrix that is too large to decompose
 _FIRST_GUESS = 24  # of the rank, where a threshold decides it
 _GRAM_RESOLVES = 1e-4  # s_i / s_1 down to which a float64 Gram matrix gives good vectors
 
@@ -44,20 +45,26 @@ class Triplets(NamedTuple):
 
 
 def leading_triplets(
-    matrix: Matrix, wanted: Wanted, seed: int, start: tuple[Array, Array] | None = None
+    matrix: Matrix,
+    wanted: Wanted,
+    seed: int,
+    start: tuple[Array, Array] | None = None,
+    tick: Tick = no_tick,
 ) -> Triplets:
     """The wanted triplets, with a loss within LOSS_TOLERANCE of the least at their rank.
 
     Values under the rounding floor are zero, and never wanted. `start` guesses at (u, v).
     """
     if matrix.shape[0] < matrix.shape[1]:
-        v, s, u, converged = leading_triplets(matrix.T, wanted, seed, start and start[::-1])
+        v, s, u, converged = leading_triplets(matrix.T, wanted, seed, start and start[::-1], tick)
         return Triplets(u, s, v, converged)
     with threads_for_products(matrix.x):
-        basis, converged = _iterate(matrix, wanted, seed, start and start[1])
+        basis, converged = _iterate(matrix, wanted, seed, start and start[1], tick)
     if basis is None:
+        check_reducible(matrix.x, "x")
         v = _right_vectors(matrix.x, matrix.root, matrix, wanted)
         scores = matrix.times(v)
+        tick(1)
     else:
         scores = matrix.times(basis)
         rotation = _right_vectors(scores, 1.0, matrix, wanted)
@@ -66,6 +73,20 @@ def leading_triplets(
     s = xp.sqrt(xp.sum(wide * wide, axis=0))
     values = np.minimum.accumulate(to_host(s).astype(np.float64))  # rounding can swap ties
     return Triplets(scores / cast(s, scores.dtype), values, v, converged)
+
+
+def top_value(matrix: Matrix, tolerance: float) -> float | None:
+    """s_1^2 within a relative tolerance, or None where a full decomposition is cheaper."""
+    matrix = matrix if matrix.shape[0] >= matrix.shape[1] else matrix.T
+    with threads_for_products(matrix.x):
+        block = Subspace(matrix, 2 * LANES, seed=0)
+        while block.errors[0] > (allowed := tolerance / 2 * block.values[:1]):
+            if block.degree > MAX_DEGREE or not suits_iteration(matrix, block.size, block.work):
+                return None
+            block.refine(allowed)
+    vector = widen(block.basis()[:, :1])
+    xp, image = namespace(vector), matrix.times(vector)
+    return float(xp.sum(image * image) / xp.sum(vector * vector))
 
 
 def block_size(count: int) -> int:
@@ -77,12 +98,12 @@ def suits_iteration(matrix: Matrix, size: int, work: int = 0) -> bool:
     """Whether a block of this size, with this much work done, is cheaper than decomposing all."""
     side = min(matrix.shape)
     if not is_reducible(matrix.x):
-        return size <= side
+        return size <= _LARGEST_BLOCK
     return size <= (side - 128) / 6 and work <= 8 * side
 
 
 def _iterate(
-    matrix: Matrix, wanted: Wanted, seed: int, start: Array | None
+    matrix: Matrix, wanted: Wanted, seed: int, start: Array | None, tick: Tick
 ) -> tuple[Array | None, bool]:
     """A basis that holds the wanted right vectors (None to decompose all), and if it converged."""
     guess = wanted.most
@@ -90,7 +111,7 @@ def _iterate(
         guess = min(guess, max(_FIRST_GUESS, 0 if start is None else start.shape[1]))
     if not suits_iteration(matrix, block_size(guess)):
         return None, True
-    block = Subspace(matrix, block_size(guess), seed, start)
+    block = Subspace(matrix, block_size(guess), seed, start, tick)
     while block.degree < MAX_DEGREE:
         s = np.sqrt(block.values)
         count = wanted.count(s, 0.0)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from .._arrays.backend import Array, DType, by_rows, like, namespace
 from .._arrays.blocks import row_blocks, row_spans
-from .._arrays.dtypes import cast, storage_eps, wide_dtype, widen, working_dtype
+from .._arrays.dtypes import cast, wide_dtype, widen, working_dtype
 from .._arrays.intake import check_finite
 from .._arrays.scaling import largest_entry, rounding_floor, safe_limit
 from .._arrays.sparse import Sparse, stored_entries
@@ -24,26 +24,23 @@ class Matrix:
     x: Array
     root: float  # sqrt(unit)
     energy: float  # |x / unit|_F^2
+    dtype: DType  # of the products
 
     @classmethod
     def of(cls, x: Array, name: str, advice: str = "") -> "Matrix":
         """Measure x, and raise if it is not finite."""
-        entries, root = stored_entries(x), 1.0
-        energy, limit = _energy(entries, root), safe_limit(x) ** 2
+        entries, root, dtype = stored_entries(x), 1.0, working_dtype(x)
+        energy, limit = _energy(entries, root, dtype), safe_limit(x) ** 2
         if not 1 / limit < energy < limit:
             check_finite(x, name, advice)
             root = _power_of_two(math.sqrt(float(largest_entry(entries))))
-            energy = _energy(entries, root)
+            energy = _energy(entries, root, dtype)
         rest = _power_of_two(energy**0.25)
-        return cls(x, root * rest, energy / rest**4)
+        return cls(x, root * rest, energy / rest**4, dtype)
 
     @property
     def shape(self) -> tuple[int, int]:
         return self.x.shape[0], self.x.shape[1]
-
-    @property
-    def dtype(self) -> DType:
-        return working_dtype(self.x)
 
     @property
     def eps(self) -> float:
@@ -57,7 +54,7 @@ class Matrix:
         """The rounding floor of the singular values, given the largest."""
         wide_eps = float(namespace(self.x).finfo(wide_dtype(self.x)).eps)
         frobenius = math.sqrt(self.energy) / top if top else 0.0
-        eps = min(storage_eps(self.x), self.eps)
+        eps = float(namespace(self.x).finfo(working_dtype(self.x)).eps)
         return top * rounding_floor(frobenius, self.shape, eps, wide_eps)
 
     def times(self, thin: Array) -> Array:
@@ -76,19 +73,45 @@ class Matrix:
         return self.T.times(self.times(thin))
 
     def squared_error(self, u: Array, v: Array) -> float:
-        """|x / unit - u v^T|_F^2. The residual is formed, a block of rows at a time."""
+        """|x / unit - u v^T|_F^2."""
+        return float(namespace(u).sum(self.row_errors(u, v)))
+
+    def row_errors(self, u: Array, v: Array) -> Array:
+        """The squared norm of each row of x / unit - u v^T, formed a block at a time."""
         xp, v = namespace(u), widen(v)
-        if isinstance(self.x, Sparse):  # the residual is dense: expand it, in wide precision
-            u, energy = widen(u), _energy(widen(stored_entries(self.x)), self.root)
-            cross = xp.sum(u * (u @ (v.mT @ v) - 2 * self.times(v)))
-            return max(energy + float(cross), 0.0)
-        total = like(0.0, v)
+        if isinstance(self.x, Sparse):  # the residual is dense: expand its square instead
+            squares = self.x.with_values(self._scaled(stored_entries(self.x)) ** 2)
+            rows = squares @ xp.ones((v.shape[0], 1), dtype=v.dtype, device=v.device)
+            u = widen(u)
+            errors = rows[:, 0] + xp.sum(u * (u @ (v.mT @ v) - 2 * self.times(v)), axis=1)
+            return xp.clip(errors, min=0.0)
+        parts = []
         for rows in row_spans(self.x, 64):
-            residual = widen(self.x[rows, :]) / self.root
-            residual /= self.root
+            residual = self._scaled(self.x[rows, :])
             residual -= widen(u[rows, :]) @ v.mT
-            total = total + xp.sum(xp.vecdot(residual, residual))
-        return float(total)
+            parts.append(xp.vecdot(residual, residual))
+        return xp.concat(parts)
+
+    def _scaled(self, block: Array) -> Array:
+        scaled = widen(block) / self.root
+        scaled /= self.root
+        return scaled
+
+    def rescaled(self, rows: Array, columns: Array) -> Array:
+        """A copy of x / unit with each row and column multiplied by its factor."""
+        rows, columns = cast(rows / self.root, self.dtype), cast(columns / self.root, self.dtype)
+        if isinstance(self.x, Sparse):
+            return self.x.rescaled(rows, columns)
+        scaled = cast(self.x, self.dtype) * rows[:, None]
+        scaled *= columns
+        return scaled
+
+    def widened(self) -> "Matrix":
+        """The same matrix, with its energy and every product in wide precision."""
+        dtype = wide_dtype(self.x)
+        if dtype == self.dtype:
+            return self
+        return Matrix(self.x, self.root, _energy(stored_entries(self.x), self.root, dtype), dtype)
 
     def squared(self, value: float) -> float:
         """A squared quantity, such as a loss, back in the units of x. It may overflow."""
@@ -107,10 +130,10 @@ def _power_of_two(value: float) -> float:
     return 2.0 ** round(math.log2(value)) if value else 1.0
 
 
-def _energy(x: Array, root: float) -> float:
-    """|x / root^2|_F^2. Only short sums are left to the working precision."""
+def _energy(x: Array, root: float, dtype: DType) -> float:
+    """|x / root^2|_F^2. Only short sums are left to `dtype`."""
     xp, x = namespace(x), by_rows(x)
-    dtype = working_dtype(x) if x.shape[1] <= _SHORT_SUM else wide_dtype(x)
+    dtype = dtype if x.shape[1] <= _SHORT_SUM else wide_dtype(x)
     total = like(0.0, x, wide_dtype(x))
     for block in row_blocks(x):
         block = cast(block, dtype) if root == 1 else cast(block, dtype) / root / root

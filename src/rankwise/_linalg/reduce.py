@@ -33,7 +33,7 @@ def check_reducible(x: Array, name: str) -> None:
             f"the full spectrum of sparse {name} needs a dense {side} x {side} matrix of "
             f"{8 * side**2 / 2**30:,.0f} GiB in memory; the limit on the shorter side is "
             f"{MAX_SPARSE_SIDE}. stable_rank, signal_rank, factorize(x, rank=k) and "
-            "rank_path(x, max_rank=k) need only the leading values"
+            "rank_path(x, max_rank=k) need only the leading values, for k up to 1600"
         )
 
 

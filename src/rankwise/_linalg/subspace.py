@@ -6,6 +6,7 @@ the device, and memory stays at a few blocks.
 """
 
 import math
+from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -19,11 +20,16 @@ from .matrix import Matrix
 from .orthonormal import orthonormal
 
 Floats: TypeAlias = NDArray[np.floating[Any]]
+Tick: TypeAlias = Callable[[int], object]  # counts work done, for a progress bar
 
 LANES = 8  # products are quickest on a multiple of this many columns
 
 _MAX_DEGREE = 32
 _SMALL_GRAM_BYTES = 2**22
+
+
+def no_tick(count: int) -> None:
+    pass
 
 
 class Subspace:
@@ -36,7 +42,10 @@ class Subspace:
     values: Floats
     errors: Floats
 
-    def __init__(self, matrix: Matrix, size: int, seed: int, start: Array | None = None) -> None:
+    def __init__(
+        self, matrix: Matrix, size: int, seed: int, start: Array | None = None, tick: Tick = no_tick
+    ) -> None:
+        self._tick = tick
         self.matrix, self.work, self.degree = matrix, 0, 0
         self._random = np.random.default_rng(seed)
         self._gram: Array | None = None
@@ -86,6 +95,7 @@ class Subspace:
     def _apply(self, block: Array) -> Array:
         self.work += block.shape[1]
         self.degree += 1
+        self._tick(1)
         return self.matrix.normal(block) if self._gram is None else self._gram @ block
 
     def _consider_gram(self) -> None:

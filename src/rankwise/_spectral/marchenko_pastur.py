@@ -108,15 +108,25 @@ def estimate_noise(values: Spectrum, alpha: float) -> tuple[Array, Array]:
     position = xp.arange(count, dtype=s.dtype, device=s.device)
     noisy = s[..., half, None] * _TOP_OVER_MEDIAN > values._floor
 
+    rests = xp.flip(xp.cumulative_sum(xp.flip(energy, axis=-1), axis=-1), axis=-1)
+    beyond = rests / ((long_side - position) * (count - position))
+    # Left out of the noise, a borderline value would lower the very edge that it must cross.
+    doubtful = cast(energy <= beyond * edges, s.dtype)
+
     median = (energy[..., half, None] + energy[..., (count - 1) // 2, None]) / 2
     variance = median / (long_side * bulk_median(count / long_side))
     for _ in range(_CORRECTIONS):
         k = xp.clip(cast(_count_spikes(values, variance, edges), s.dtype), max=half)
-        rest = xp.sum(xp.where(position >= k, energy, 0.0), axis=-1, keepdims=True)
-        variance = rest / ((long_side - k) * (count - k))
+        k = k - _pick(doubtful, position == k - 1)
+        variance = _pick(beyond, position == k)
     variance = xp.where(noisy, variance, 0.0)
     spikes = _count_spikes(values, variance, edges)
     return variance, xp.where(noisy & (spikes > half), half, spikes)
+
+
+def _pick(values: Array, chosen: Array) -> Array:
+    xp = namespace(values)
+    return xp.sum(xp.where(chosen, values, 0.0), axis=-1, keepdims=True)
 
 
 def _edges(values: Spectrum, alpha: float) -> Array:

@@ -7,21 +7,49 @@ Each is 0 for a zero matrix.
 from typing import Any
 
 from .._arrays.backend import Array, as_result, computing_on, namespace
-from .._arrays.intake import as_number
+from .._arrays.blocks import each_matrix, one_a_matrix
+from .._arrays.dtypes import is_complex, wide_dtype
+from .._arrays.intake import as_matrices, as_number
 from .._arrays.scaling import ratio
-from .spectrum import spectrum
+from .._linalg.leading import top_value
+from .._linalg.matrix import Matrix
+from .route import tolerance
+from .spectrum import Spectrum, spectrum, spectrum_of
+
+_TOP_IS_CHEAPER = 320  # on the shorter side
 
 
 def stable_rank(w: Any, /) -> Array:
     """sum(s_i^2) / s_1^2: how many directions as strong as the first the energy would fill.
 
+    Of a large real matrix, dense or sparse, only s_1 is computed.
+
     >>> float(stable_rank([[2, 0], [0, 1]]))
     1.25
     """
-    values = spectrum(w)
-    with computing_on(values._scaled):
-        s = values._relative
+    if not isinstance(w, Spectrum):
+        x = as_matrices(w, "w", sparse=True)
+        if (quick := _stable_rank_from_top(x)) is not None:
+            return quick
+        w = spectrum_of(x, "w")
+    with computing_on(w._scaled):
+        s = w._relative
         return as_result(namespace(s).sum(s**2, axis=-1))
+
+
+def _stable_rank_from_top(x: Array) -> Array | None:
+    """|x|_F^2 / s_1^2 without the other singular values, where that is cheaper."""
+    if min(x.shape[-2:]) < _TOP_IS_CHEAPER or is_complex(x):
+        return None
+    ranks = []
+    with computing_on(x):
+        for one in each_matrix(x):
+            matrix = Matrix.of(one, "w")
+            top = top_value(matrix, tolerance(x)) if matrix.energy else 1.0
+            if top is None:
+                return None
+            ranks.append(matrix.widened().energy / top)
+        return one_a_matrix(ranks, x, wide_dtype(x))
 
 
 def effective_rank(w: Any, /) -> Array:

@@ -14,6 +14,11 @@ _EPS64 = 2.0**-52
 _SVD_IS_CHEAPER = 1024  # entries: below this, checking the bound costs more than an SVD
 
 
+def tolerance(x: Array) -> float:
+    """The relative accuracy that the metrics of x promise."""
+    return 1e-9 if storage_eps(x) == _EPS64 else 1e-5
+
+
 def scaled_singular_values(x: Array, name: str) -> tuple[Array, Array]:
     """(s, unit) of shapes (..., M) and (...): the singular values of x are s * unit."""
     xp, x = namespace(x), tall(x)
@@ -40,8 +45,7 @@ def _of_group(x: Array, name: str) -> tuple[Array, Array]:
     if has_float64(x) and math.prod(x.shape) > _SVD_IS_CHEAPER:
         gram_matrix, unit = _scaled_gram(x, name)
         s = gram_values(gram_matrix)
-        tolerance = 1e-9 if storage_eps(x) == _EPS64 else 1e-5
-        if bool(xp.all(gram_error_bound(s, x.shape[-2]) <= tolerance)):
+        if bool(xp.all(gram_error_bound(s, x.shape[-2]) <= tolerance(x))):
             return s, unit
     else:
         unit = _checked_unit(x, name)

@@ -1,0 +1,144 @@
+"""The rank of the signal in a data matrix whose rows and columns may differ in noise.
+
+The Marchenko-Pastur law reads unequal noise as signal. So rows and columns are rescaled until
+the residual has the same variance in each (compare Landa, Zhang and Kluger's biwhitening).
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._arrays.backend import Array, computing_on, index_dtype, like, namespace, to_host
+from .._arrays.blocks import each_matrix, one_a_matrix
+from .._arrays.dtypes import is_complex, storage_eps, wide_dtype
+from .._arrays.intake import as_matrices
+from .._arrays.sparse import Sparse
+from .._linalg.matrix import Matrix
+from .._linalg.reduce import is_reducible
+from .._linalg.subspace import Floats
+from .marchenko_pastur import DEFAULT_ALPHA, as_alpha
+from .residual import Equaliser, Mask, Residual
+from .spectrum import Spectrum
+from .verdict import MIN_SIDE, Question, Verdict, from_leading, from_spectrum, suits_leading
+
+_MAX_ROUNDS = 12
+_SOME_PAIRS = 20  # taken out of a large matrix before its rank is known
+
+
+class Signal(NamedTuple):
+    rank: int
+    sigma: float
+    """The noise deviation of one entry of `equalised` over its s_1; 0 for clean data."""
+    shape: tuple[int, int]
+    """The degrees of freedom of the noise."""
+    equalised: Matrix
+    scales: tuple[Floats, Floats] | None
+    """The factors of the rows and columns that turn x / unit into `equalised.x`, if any."""
+
+
+def signal_rank(w: Any, /, *, alpha: float = DEFAULT_ALPHA) -> Array:
+    """How many directions of a data matrix stand out from its noise.
+
+    The noise may differ between rows and between columns. Noise alone gives more than 0 with
+    probability about `alpha`. Clean data gets its exact rank; noisy data at most half of
+    min(m, n), unless a wide gap shows more. Takes a matrix or a stack of shape (..., m, n).
+
+    >>> import numpy as np
+    >>> rng = np.random.default_rng(0)
+    >>> signal = rng.normal(size=(300, 4)) @ rng.normal(size=(4, 100))
+    >>> int(signal_rank(signal + rng.normal(size=(300, 100)) * np.linspace(1, 5, 100)))
+    4
+    """
+    if isinstance(w, Spectrum):
+        raise TypeError("w must be the matrix: a Spectrum does not show how its noise varies")
+    w, alpha = as_matrices(w, "w", sparse=True), as_alpha(alpha)
+    with computing_on(w):
+        signals = (
+            find_signal(x, Matrix.of(_real_form(x), "w"), alpha, "w") for x in each_matrix(w)
+        )
+        return one_a_matrix([signal.rank for signal in signals], w, index_dtype(w))
+
+
+def find_signal(x: Array, matrix: Matrix, alpha: float, name: str) -> Signal:
+    """The signal in x, given the `Matrix` of its real form."""
+    if matrix.energy == 0:
+        return Signal(0, 0.0, matrix.shape, matrix, None)
+    copies, live = 2 if is_complex(x) else 1, _live_lines(matrix)
+    shape = _degrees_of_freedom(matrix, live, copies)
+    question = Question(shape, storage_eps(x), alpha, name)
+    equaliser, equalised = Equaliser(live), matrix
+    verdict = _judge(x, matrix, question, thorough=False)
+    for done in range(_MAX_ROUNDS):
+        if verdict is None:
+            pairs = _SOME_PAIRS
+        elif verdict.sigma and verdict.rank <= min(shape) // 2:
+            pairs = verdict.rank
+        elif done or verdict.rank == min(shape):
+            break
+        else:  # a gap can come from loud or quiet lines alone: it must outlast one rescaling
+            pairs = verdict.rank if verdict.sigma else 0
+        residual = Residual(equalised, copies * pairs, live)
+        if not done and verdict and verdict.sigma and residual.is_even():
+            break
+        if not equaliser.adjust(residual) and verdict:
+            break
+        scaled = matrix.rescaled(*(like(a, x, wide_dtype(matrix.x)) for a in equaliser.scales))
+        equalised = Matrix.of(scaled, name)
+        verdict = _judge(_complex_form(scaled) if is_complex(x) else scaled, equalised, question)
+    assert verdict is not None
+    return Signal(*verdict, shape, equalised, None if equalised is matrix else equaliser.scales)
+
+
+def _judge(x: Array, matrix: Matrix, question: Question, thorough: bool = True) -> Verdict | None:
+    """A verdict on x as it is. Unless `thorough`, None in place of a costly one."""
+    if is_complex(x) or not suits_leading(matrix):
+        return from_spectrum(x, question)
+    verdict = from_leading(matrix, question)
+    if verdict or not thorough:
+        return verdict
+    if not is_reducible(x):
+        raise ValueError(
+            f"hundreds of directions of sparse {question.name} stand out from its noise, and it is "
+            "too large for the full spectrum that would count them: factorize it with rank="
+        )
+    return from_spectrum(x, question)
+
+
+def _live_lines(matrix: Matrix) -> list[Mask]:
+    """Which rows, and which columns, hold more than rounding."""
+    none = [like(np.zeros((side, 0)), matrix.x, matrix.dtype) for side in matrix.shape]
+    energies = matrix.row_errors(*none), matrix.T.row_errors(*none[::-1])
+    floor = matrix.floor(math.sqrt(matrix.energy))
+    return [to_host(side) > floor**2 / side.shape[0] for side in energies]
+
+
+def _degrees_of_freedom(matrix: Matrix, live: list[Mask], copies: int) -> tuple[int, int]:
+    """Empty lines hold no noise, and centring takes one direction from it."""
+    m, n = (int(alive.sum()) // copies for alive in live)
+    if min(m, n) < min(MIN_SIDE, min(matrix.shape) // copies):  # so few that they are the signal
+        return matrix.shape[0] // copies, matrix.shape[1] // copies
+
+    def is_centred(side: Matrix, alive: Mask) -> bool:
+        sums = side.times(like(alive[:, None] / math.sqrt(alive.sum()), side.x, side.dtype))
+        return float(namespace(sums).linalg.matrix_norm(sums)) <= side.floor(math.sqrt(side.energy))
+
+    if min(m, n) < MIN_SIDE:
+        return m, n
+    return m - is_centred(matrix.T, live[0]), n - is_centred(matrix, live[1])
+
+
+def _real_form(x: Array) -> Array:
+    """[[Re, -Im], [Im, Re]] for complex x, which has each singular value of x twice."""
+    if not is_complex(x):
+        return x
+    if isinstance(x, Sparse):
+        raise TypeError("w is sparse and complex; signal_rank takes one or the other")
+    xp = namespace(x)
+    real, imag = xp.real(x), xp.imag(x)
+    return xp.concat([xp.concat([real, -imag], axis=1), xp.concat([imag, real], axis=1)])
+
+
+def _complex_form(real_form: Array) -> Array:
+    m, n = (side // 2 for side in real_form.shape)
+    return real_form[:m, :n] + 1j * real_form[m:, :n]
