@@ -29,6 +29,19 @@ def race(runners: dict[str, Callable], *, rounds=5, calls=1, reset=None) -> dict
     return {name: statistics.median(seconds) for name, seconds in times.items()}
 
 
+def at_best_threads(run: Callable) -> Callable:
+    """`run` with one BLAS thread or all, whichever is quicker here."""
+    pools = threadpoolctl.ThreadpoolController()
+
+    def on_one_thread():
+        with pools.limit(limits=1):
+            return run()
+
+    choices = {"all": run, "one": on_one_thread}
+    times = race(choices, rounds=2)
+    return choices[min(times, key=times.get)]
+
+
 def duration(seconds: float) -> str:
     for unit, size in (("s", 1), ("ms", 1e-3)):
         if seconds >= size:

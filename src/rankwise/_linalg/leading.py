@@ -142,7 +142,7 @@ def _allowed_errors(block: Subspace, wanted: Wanted, count: int) -> Floats | Non
     rest = matrix.energy - values[:count].sum()
     rounding = 100 * matrix.eps * matrix.energy
     loss = max(rest - rounding, values[count:].sum())
-    budget = LOSS_TOLERANCE * loss + matrix.eps * rounding
+    budget = LOSS_TOLERANCE * loss + max(matrix.eps * rounding, 2.0**-52 * matrix.energy)
     allowed = np.full(count, budget / max(count, 1))
     done = block.errors_of_basis()[:count].sum() <= budget
     if count < wanted.most and values[:count].sum() < wanted.energy:

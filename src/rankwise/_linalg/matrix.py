@@ -74,27 +74,39 @@ class Matrix:
 
     def squared_error(self, u: Array, v: Array) -> float:
         """|x / unit - u v^T|_F^2."""
-        return float(namespace(u).sum(self.row_errors(u, v)))
+        errors = self.row_errors(u, v) if by_rows(self.x) is self.x else self.T.row_errors(v, u)
+        return float(namespace(u).sum(errors))
 
     def row_errors(self, u: Array, v: Array) -> Array:
-        """The squared norm of each row of x / unit - u v^T, formed a block at a time."""
-        xp, v = namespace(u), widen(v)
-        if isinstance(self.x, Sparse):  # the residual is dense: expand its square instead
-            squares = self.x.with_values(self._scaled(stored_entries(self.x)) ** 2)
-            rows = squares @ xp.ones((v.shape[0], 1), dtype=v.dtype, device=v.device)
-            u = widen(u)
-            errors = rows[:, 0] + xp.sum(u * (u @ (v.mT @ v) - 2 * self.times(v)), axis=1)
-            return xp.clip(errors, min=0.0)
-        parts = []
-        for rows in row_spans(self.x, 64):
-            residual = self._scaled(self.x[rows, :])
-            residual -= widen(u[rows, :]) @ v.mT
-            parts.append(xp.vecdot(residual, residual))
-        return xp.concat(parts)
+        """The squared norm of each row of x / unit - u v^T, in wide precision."""
+        if isinstance(self.x, Sparse):
+            return self._expanded_row_errors(widen(u), widen(v))
+        errors = self._formed_row_errors(u, v, self.dtype)
+        if errors.dtype != self.dtype and namespace(u).sum(errors) < 1e-4 * self.energy:
+            return self._formed_row_errors(
+                u, v, errors.dtype
+            )  # rounding would show in so close a fit
+        return errors
+
+    def _formed_row_errors(self, u: Array, v: Array, dtype: DType) -> Array:
+        transposed, parts = cast(v, dtype).mT, []
+        for rows in row_spans(self.x):
+            residual = self._scaled(cast(self.x[rows, :], dtype))
+            residual -= cast(u[rows, :], dtype) @ transposed
+            parts.append(_row_squares(residual))
+        return namespace(u).concat(parts)
+
+    def _expanded_row_errors(self, u: Array, v: Array) -> Array:
+        """The residual of a sparse matrix is dense, so its square is multiplied out instead."""
+        xp = namespace(u)
+        squares = self.x.with_values(self._scaled(widen(stored_entries(self.x))) ** 2)
+        rows = squares @ xp.ones((v.shape[0], 1), dtype=v.dtype, device=v.device)
+        errors = rows[:, 0] + xp.sum(u * (u @ (v.mT @ v) - 2 * self.times(v)), axis=1)
+        return xp.clip(errors, min=0.0)
 
     def _scaled(self, block: Array) -> Array:
-        scaled = widen(block) / self.root
-        scaled /= self.root
+        scaled = block * (1 / self.root)
+        scaled *= 1 / self.root
         return scaled
 
     def rescaled(self, rows: Array, columns: Array) -> Array:
@@ -130,12 +142,17 @@ def _power_of_two(value: float) -> float:
     return 2.0 ** round(math.log2(value)) if value else 1.0
 
 
+def _row_squares(block: Array) -> Array:
+    """The squared norm of each row, in wide precision. Only short sums are done in a narrower."""
+    block = widen(block) if block.shape[1] > _SHORT_SUM else block
+    return widen(namespace(block).vecdot(block, block))
+
+
 def _energy(x: Array, root: float, dtype: DType) -> float:
-    """|x / root^2|_F^2. Only short sums are left to `dtype`."""
+    """|x / root^2|_F^2."""
     xp, x = namespace(x), by_rows(x)
-    dtype = dtype if x.shape[1] <= _SHORT_SUM else wide_dtype(x)
     total = like(0.0, x, wide_dtype(x))
     for block in row_blocks(x):
         block = cast(block, dtype) if root == 1 else cast(block, dtype) / root / root
-        total = total + xp.sum(widen(xp.vecdot(block, block)))
+        total = total + xp.sum(_row_squares(block))
     return float(total)

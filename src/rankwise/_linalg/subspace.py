@@ -67,7 +67,7 @@ class Subspace:
         count = len(allowed)
         values, errors = self.values[:count], self.errors[:count]
         # Finished vectors are projected out, or the largest would drown the rest.
-        finished = errors <= np.minimum(allowed, self.values[-1] / 100)
+        finished = (self.errors_of_basis()[:count] <= allowed) & (errors <= self.values[-1] / 30)
         locked = min(int(np.cumprod(finished).sum()), count - 1)
         longest = min(2 * self.degree, _MAX_DEGREE)
         # In a cluster as wide as the block, cut below it: the far eigenvalues must still fade.
@@ -77,7 +77,11 @@ class Subspace:
         needed = np.arccosh(np.sqrt(np.maximum(errors / allowed, 1)[locked:])) / growth
         in_range = -0.8 * math.log(self.matrix.eps) / growth[0]
         degree = max(1, int(min(needed.max() + 1, in_range, longest)))
-        self._consider_gram()
+        # An explicit A must repay its cost, and its rounding lie well under the block's values.
+        if self.values[-1] < 100 * self.matrix.eps * self.values[0]:
+            self._gram = None
+        elif self._gram is None and needed.max() * 8 * self.size > self.matrix.shape[1]:
+            self._gram = _small_gram(self.matrix, self.size)
         self._rotate(self._filter(degree, float(cut), locked))
 
     def _restart(self, size: int, known: Array | None, blur: float = 0.1) -> None:
@@ -97,19 +101,6 @@ class Subspace:
         self.degree += 1
         self._tick(1)
         return self.matrix.normal(block) if self._gram is None else self._gram @ block
-
-    def _consider_gram(self) -> None:
-        """Form A if it is small, and its rounding is well under the values in the block."""
-        matrix, x = self.matrix, self.matrix.x
-        if self._gram is not None or isinstance(x, Sparse) or x.dtype != matrix.dtype:
-            return
-        rows, columns = matrix.shape
-        small = max(_SMALL_GRAM_BYTES * 8 // namespace(x).finfo(x.dtype).bits, 4 * rows * self.size)
-        in_range = 1 / safe_limit(x) < matrix.root**2 < safe_limit(x)
-        resolved = self.values[-1] > 100 * matrix.eps * self.values[0]
-        if columns**2 <= small and in_range and resolved:
-            self._gram = x.mT @ x
-            self._gram *= matrix.root**-4
 
     def _filter(self, degree: int, cut: float, locked: int) -> Array:
         """T_degree(2 A / cut - 1) on the vectors after the locked ones."""
@@ -160,3 +151,16 @@ class Subspace:
         (Kuczynski and Wozniakowski, 1992).
         """
         return (math.log(100 * self.matrix.shape[1]) / (4 * self.degree - 2)) ** 2
+
+
+def _small_gram(matrix: Matrix, size: int) -> Array | None:
+    """A itself, if it is small, or no larger than a few blocks, and one product forms it."""
+    x, (rows, columns) = matrix.x, matrix.shape
+    if isinstance(x, Sparse) or x.dtype != matrix.dtype:
+        return None
+    most = max(_SMALL_GRAM_BYTES * 8 // namespace(x).finfo(x.dtype).bits, 4 * rows * size)
+    if columns**2 > most or not 1 / safe_limit(x) < matrix.root * matrix.root < safe_limit(x):
+        return None
+    gram = x.mT @ x
+    gram *= matrix.root**-4
+    return gram
