@@ -1,6 +1,7 @@
 """What the array API standard leaves to each backend."""
 
 import operator
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any, TypeAlias
@@ -13,6 +14,7 @@ DType: TypeAlias = Any
 Namespace: TypeAlias = Any
 
 KERNEL_ARRAY = np.ndarray
+NUMPY: Namespace = np  # its own namespace is complete, and quicker than the wrapper
 
 
 def uses_kernel(x: Array) -> bool:
@@ -21,14 +23,18 @@ def uses_kernel(x: Array) -> bool:
 
 
 def namespace(x: Array) -> Namespace:
-    """The array API namespace of x. NumPy's own is complete, and quicker than its wrapper."""
-    return np if isinstance(x, (np.ndarray, np.generic)) else compat.array_namespace(x)
+    """The array API namespace of x."""
+    return NUMPY if isinstance(x, (np.ndarray, np.generic)) else compat.array_namespace(x)
+
+
+def _library(x: Array) -> Any:
+    """The module that the namespace of x wraps."""
+    return sys.modules[namespace(x).__name__.removeprefix("array_api_compat.")]
 
 
 def placement(x: Array) -> str:
     """The library and device of x, in words."""
-    library = namespace(x).__name__.removeprefix("array_api_compat.").removesuffix(".numpy")
-    return f"{library} on {x.device}"
+    return f"{_library(x).__name__.removesuffix('.numpy')} on {x.device}"
 
 
 def has_float64(x: Array) -> bool:
@@ -96,12 +102,22 @@ def computing_on(x: Array) -> Iterator[None]:
         yield
 
 
+def clip(x: Array, low: float | None = None, high: float | None = None) -> Array:
+    """The library's own clip. The wrapper's uses boolean masks, which make a GPU wait."""
+    return _library(x).clip(x, low, high)
+
+
+def sum_squares(x: Array) -> Array:
+    """Along the last axis of a real x. Outside NumPy, `vecdot` is a stack of tiny products."""
+    return np.vecdot(x, x) if isinstance(x, np.ndarray) else namespace(x).sum(x * x, axis=-1)
+
+
 def triangular_factor(x: Array) -> Array:
     """R of x = QR. The standard always forms Q as well, which doubles the work."""
     xp = namespace(x)
     if compat.is_array_api_strict_namespace(xp):
         return xp.linalg.qr(x).R
-    factors = xp.linalg.qr(x, mode="r")
+    factors = _library(x).linalg.qr(x, mode="r")
     return factors[1] if compat.is_torch_array(x) else factors
 
 
@@ -110,7 +126,7 @@ def matmul_for(x: Array) -> Callable[[Array, Array], Array]:
     return np.ndarray.dot if isinstance(x, np.ndarray) and x.size <= 4096 else operator.matmul
 
 
-def by_rows(x: Array) -> Array:
-    """x or its transpose, whichever keeps each row together in memory."""
+def is_row_major(x: Array) -> bool:
+    """Whether the rows of a matrix lie together in memory, more than its columns do."""
     strides = x.stride() if compat.is_torch_array(x) else getattr(x, "strides", (1, 0))
-    return x.mT if abs(strides[0]) < abs(strides[1]) else x
+    return abs(strides[0]) >= abs(strides[1])

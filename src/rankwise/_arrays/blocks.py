@@ -1,9 +1,14 @@
 """Cut large arrays into blocks, so that no temporary is as large as the input."""
 
-from collections.abc import Iterator, Sequence
-from itertools import product
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial, reduce
+from itertools import product, starmap
+from typing import TypeVar
 
 from .backend import Array, DType, as_result, like, namespace
+from .chunked import Chunked
+
+Value = TypeVar("Value")
 
 _HOST_BLOCK = 2**18  # entries: stays in cache
 _DEVICE_BLOCK = 2**24  # entries: keeps an accelerator busy
@@ -24,8 +29,31 @@ def row_spans(x: Array, min_rows: int = 1) -> Iterator[slice]:
     return spans(x.shape[-2], max(block_entries(x) // max(x.shape[-1], 1), min_rows))
 
 
-def row_blocks(x: Array, min_rows: int = 1) -> Iterator[Array]:
-    return (x[..., rows, :] for rows in row_spans(x, min_rows))
+def fold_rows(
+    x: Array,
+    work: Callable[..., Value],
+    combine: Callable[[Value, Value], Value],
+    *along: Array,
+    min_rows: int = 1,
+) -> Value:
+    """Combine, in order, `work(block, *the same rows of along)` over the row blocks of x.
+
+    `combine` may change its first argument. For a Dask array both functions go to the workers.
+    """
+    if isinstance(x, Chunked):
+        return x.fold(partial(_fold_here, work, combine, min_rows), combine, along)
+    return _fold_here(work, combine, min_rows, x, *along)
+
+
+def _fold_here(
+    work: Callable[..., Value],
+    combine: Callable[[Value, Value], Value],
+    min_rows: int,
+    x: Array,
+    *along: Array,
+) -> Value:
+    blocks = ((x[..., rows, :], *(a[rows, ...] for a in along)) for rows in row_spans(x, min_rows))
+    return reduce(combine, starmap(work, blocks))
 
 
 def each_matrix(x: Array) -> Iterator[Array]:

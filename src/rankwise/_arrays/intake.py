@@ -9,7 +9,8 @@ import array_api_compat as compat
 import numpy as np
 
 from .backend import Array, index_dtype, like, namespace, placement
-from .blocks import row_blocks
+from .blocks import fold_rows
+from .chunked import Chunked
 from .dtypes import (
     cast,
     dtype_name,
@@ -64,9 +65,24 @@ def _as_sparse(value: Any, name: str) -> Sparse:
     return cast(x, working_dtype(x))
 
 
-def as_matrices(value: Any, name: str, *, min_columns: int = 1, sparse: bool = False) -> Array:
-    """An array of shape (..., m, n), or where `sparse` allows it a `Sparse` matrix."""
-    x = _as_sparse(value, name) if sparse and is_sparse(value) else as_array(value, name)
+def _as_chunked(value: Any, name: str) -> Chunked:
+    chunk = value._meta
+    if not (type(chunk) is np.ndarray or compat.is_cupy_array(chunk)) or not is_numeric(chunk):
+        kind = f"{type(chunk).__name__} of {value.dtype}"
+        raise TypeError(f"the chunks of {name} must be NumPy or CuPy arrays of numbers, not {kind}")
+    return Chunked(value)
+
+
+def as_matrices(
+    value: Any, name: str, *, min_columns: int = 1, sparse: bool = False, dask: bool = False
+) -> Array:
+    """An array of shape (..., m, n); where allowed, a `Sparse` matrix or a `Chunked` Dask array."""
+    if sparse and is_sparse(value):
+        x: Array = _as_sparse(value, name)
+    elif dask and compat.is_dask_array(value):
+        x = _as_chunked(value, name)
+    else:
+        x = as_array(value, name)
     if x.ndim < 2:
         raise ValueError(f"{name} must have at least 2 dimensions, got shape {tuple(x.shape)}")
     if 0 in x.shape[:-1] or x.shape[-1] < min_columns:
@@ -74,9 +90,11 @@ def as_matrices(value: Any, name: str, *, min_columns: int = 1, sparse: bool = F
     return x
 
 
-def as_real_matrix(value: Any, name: str, *, min_columns: int = 1, sparse: bool = False) -> Array:
+def as_real_matrix(
+    value: Any, name: str, *, min_columns: int = 1, sparse: bool = False, dask: bool = False
+) -> Array:
     """A real matrix of shape (m, n)."""
-    x = as_matrices(value, name, min_columns=min_columns, sparse=sparse)
+    x = as_matrices(value, name, min_columns=min_columns, sparse=sparse, dask=dask)
     if x.ndim > 2:
         raise ValueError(f"{name} must have 2 dimensions, got shape {tuple(x.shape)}")
     if is_complex(x):
@@ -108,15 +126,15 @@ def check_together(a: Array, b: Array, names: tuple[str, str]) -> None:
     )
 
 
-def all_finite(x: Array) -> bool:
-    xp, x = namespace(x), stored_entries(x)
-    blocks = row_blocks(x) if x.ndim >= 2 else [x]
-    return all(bool(xp.all(xp.isfinite(cast(block, working_dtype(x))))) for block in blocks)
-
-
 def check_finite(x: Array, name: str, advice: str = "") -> None:
-    if not all_finite(x):
+    x = stored_entries(x)
+    if not (fold_rows(x, _all_finite, operator.and_) if x.ndim >= 2 else _all_finite(x)):
         raise ValueError(f"{name} holds NaN or infinity{advice}")
+
+
+def _all_finite(x: Array) -> Array:
+    xp = namespace(x)
+    return xp.all(xp.isfinite(cast(x, working_dtype(x))))
 
 
 def as_indices(value: Any, name: str, length: int, beside: Array) -> Array:
@@ -125,14 +143,16 @@ def as_indices(value: Any, name: str, length: int, beside: Array) -> Array:
     is_empty = 0 in index.shape
     if not (is_integral(index) or is_empty):
         raise TypeError(f"{name} must hold integers, not {dtype_name(index)}")
-    if namespace(index) is not np:
+    if not isinstance(index, np.ndarray):
         check_together(index, beside, (name, "the factors"))
     # CuPy and JAX would wrap or clamp a position that is out of range.
     ends = () if is_empty else (namespace(index).min(index), namespace(index).max(index))
     for position in map(int, ends):
         if not 0 <= position < length:
             raise IndexError(f"{name} holds {position}, which is outside 0 to {length - 1}")
-    return like(np.array(index) if namespace(index) is np else index, beside, index_dtype(beside))
+    return like(
+        np.array(index) if isinstance(index, np.ndarray) else index, beside, index_dtype(beside)
+    )
 
 
 def as_number(value: Any, name: str, *, positive: bool = False) -> float:

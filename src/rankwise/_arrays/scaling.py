@@ -1,31 +1,34 @@
 """The limits of floating point: safe units for squaring, and the size of rounding."""
 
 import math
-from functools import reduce
+from functools import partial, reduce
 
-from .backend import Array, namespace
-from .blocks import row_blocks
+from .backend import Array, clip, namespace
+from .blocks import fold_rows
 from .dtypes import cast, is_complex, widen, working_dtype
 
 
 def largest_entry(x: Array, axis: int | tuple[int, ...] = (-2, -1)) -> Array:
     """max |x| over rows (axis -2) or whole matrices, as a wide float. NaN if x holds NaN."""
-    xp = namespace(x)
+    return widen(fold_rows(x, partial(_largest_in_block, axis=axis), _larger))
 
-    def of_block(block: Array) -> Array:
-        block = cast(block, working_dtype(x))
-        # The modulus of a finite complex number can overflow; its parts cannot.
-        parts = (xp.real(block), xp.imag(block)) if is_complex(x) else (block,)
-        return reduce(xp.maximum, (xp.max(xp.abs(part), axis=axis) for part in parts))
 
-    return widen(reduce(xp.maximum, map(of_block, row_blocks(x))))
+def _largest_in_block(block: Array, axis: int | tuple[int, ...]) -> Array:
+    xp, block = namespace(block), cast(block, working_dtype(block))
+    # The modulus of a finite complex number can overflow; its parts cannot.
+    parts = (xp.real(block), xp.imag(block)) if is_complex(block) else (block,)
+    return reduce(_larger, (xp.max(xp.abs(part), axis=axis) for part in parts))
+
+
+def _larger(a: Array, b: Array) -> Array:
+    return namespace(a).maximum(a, b)
 
 
 def unit_of(size: Array) -> Array:
     """The nearest number to `size` that is safe to divide by, even as a reciprocal."""
     xp = namespace(size)
     tiny = float(xp.finfo(size.dtype).smallest_normal)
-    return xp.clip(size, tiny, 1 / tiny)
+    return clip(size, tiny, 1 / tiny)
 
 
 def safe_limit(x: Array) -> float:

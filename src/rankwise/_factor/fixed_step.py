@@ -3,9 +3,10 @@
 from collections.abc import Iterator
 from functools import lru_cache
 
-from .._arrays.backend import Array, computing_on, like, matmul_for, namespace
+from .._arrays.backend import Array, computing_on, like, matmul_for, namespace, sum_squares
 from .._arrays.dtypes import promote, widen
 from .._arrays.intake import as_number, as_real_matrix, check_finite
+from .._linalg.errors import squared_error
 from .._linalg.leading import Wanted, leading_triplets
 from .._linalg.matrix import Matrix
 from .._linalg.subspace import Tick, no_tick
@@ -116,7 +117,7 @@ class _Fit:
         self.matrix, self.mu = matrix, mu / matrix.root / matrix.root
         self.u, self.v = u / matrix.root, v / matrix.root
         self.size = _squared_norm(self.u) + _squared_norm(self.v)
-        self.loss = matrix.squared_error(self.u, self.v) / 2
+        self.loss = squared_error(matrix, self.u, self.v) / 2
         self.smooth = self.loss + self.mu / 2 * self.size
 
     def is_stationary(self) -> bool:
@@ -130,8 +131,7 @@ class _Fit:
 
 
 def _squared_norm(a: Array) -> float:
-    xp, flat = namespace(a), namespace(a).reshape(widen(a), (-1,))
-    return float(xp.vecdot(flat, flat))
+    return float(sum_squares(namespace(a).reshape(widen(a), (-1,))))
 
 
 def _top(matrix: Matrix) -> float:

@@ -12,6 +12,7 @@ import numpy as np
 
 from .._arrays.backend import Array, like
 from .._arrays.dtypes import wide_dtype
+from .._linalg.errors import squared_error
 from .._linalg.leading import Triplets, Wanted, leading_triplets
 from .._linalg.matrix import Matrix
 from .._linalg.subspace import Floats, Tick
@@ -37,7 +38,7 @@ class Optimum:
         loss = matrix.energy / 2 - gains.sum()
         # Under this share of the energy, the rounding of that difference would show.
         if not projection or loss < max(1e5 * matrix.eps, 1e-5) * matrix.energy / 2:
-            loss = matrix.squared_error(u, v) / 2
+            loss = squared_error(matrix, u, v) / 2
         self.losses = loss + np.append(np.cumsum(gains[::-1])[::-1], 0)
         self.u, self.v = u * matrix.root, v * matrix.root
 

@@ -38,7 +38,7 @@ def rank_path(
     >>> rank_path([[3, 0], [0, 1]], [0.1, 1, 10]).ranks
     [2, 1, 0]
     """
-    x = as_real_matrix(x, "x", sparse=True)
+    x = as_real_matrix(x, "x", sparse=True, dask=eta is None)
     mu, max_rank, seed = as_number(mu, "mu"), as_max_rank(max_rank), as_count(seed, "seed")
     lambdas = None if lambdas is None else as_lambdas(lambdas)
     if (eta is None) != (steps is None):

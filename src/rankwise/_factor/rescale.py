@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from .._arrays.backend import Array, computing_on, namespace, uses_kernel
+from .._arrays.backend import Array, clip, computing_on, namespace, uses_kernel
 from .._arrays.dtypes import cast, widen
 from .._arrays.scaling import safe_limit
 from . import _rescale_kernel
@@ -52,7 +52,7 @@ def _rescale(
     if balanced:
         a = xp.sqrt(xp.sqrt(v_sums) / xp.sqrt(u_sums)) * (xp.sqrt(v_units) / xp.sqrt(u_units))
         tiny = float(xp.finfo(u.dtype).smallest_normal)
-        a = xp.where((u_sums > 0) & (v_sums > 0), xp.clip(a, tiny, 1 / tiny), 1.0)
+        a = xp.where((u_sums > 0) & (v_sums > 0), clip(a, tiny, 1 / tiny), 1.0)
         u_factors, v_factors = u_factors * a, v_factors / a
     return u * cast(u_factors, u.dtype), v * cast(v_factors, v.dtype), keep, xp.all(finite)
 

@@ -43,7 +43,7 @@ def factorize(
     >>> factorize([[3, 0], [0, 1]], energy=0.85)
     Factorization(2 x 2, rank 1 set by energy=0.85, 90.00% of the energy kept, loss 0.5)
     """
-    x = as_real_matrix(x, "x", sparse=True)
+    x = as_real_matrix(x, "x", sparse=True, dask=True)
     mu, max_rank, seed = as_number(mu, "mu"), as_max_rank(max_rank), as_count(seed, "seed")
     set_by = _describe_rule(x, lam, rank, energy)
     if shrink and mu:

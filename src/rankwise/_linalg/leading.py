@@ -1,17 +1,27 @@
 """The leading singular triplets of a matrix, as many as a rule asks for."""
 
 import math
+import operator
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from .._arrays.backend import Array, has_float64, like, namespace, to_host
+from .._arrays.backend import Array, clip, has_float64, like, namespace, to_host
+from .._arrays.blocks import fold_rows
 from .._arrays.dtypes import cast, wide_dtype, widen
 from .._arrays.scaling import unit_of
 from .._arrays.sparse import threads_for_products
 from .matrix import Matrix
-from .reduce import check_reducible, compact, gram, is_reducible
+from .reduce import (
+    check_energy,
+    check_reducible,
+    compact,
+    gram,
+    is_reducible,
+    prefers_one_pass,
+    real_trace,
+)
 from .subspace import LANES, Floats, Subspace, Tick, no_tick
 
 LOSS_TOLERANCE = 1e-6
@@ -69,10 +79,14 @@ def leading_triplets(
         scores = matrix.times(basis)
         rotation = _right_vectors(scores, 1.0, matrix, wanted)
         scores, v = scores @ rotation, basis @ rotation
-    xp, wide = namespace(scores), widen(scores)
-    s = xp.sqrt(xp.sum(wide * wide, axis=0))
+    s = namespace(scores).sqrt(fold_rows(scores, _column_squares, operator.add))
     values = np.minimum.accumulate(to_host(s).astype(np.float64))  # rounding can swap ties
-    return Triplets(scores / cast(s, scores.dtype), values, v, converged)
+    scores /= cast(s, scores.dtype)
+    return Triplets(scores, values, v, converged)
+
+
+def _column_squares(block: Array) -> Array:
+    return namespace(block).sum(widen(block) ** 2, axis=0)
 
 
 def top_value(matrix: Matrix, tolerance: float) -> float | None:
@@ -99,6 +113,8 @@ def suits_iteration(matrix: Matrix, size: int, work: int = 0) -> bool:
     side = min(matrix.shape)
     if not is_reducible(matrix.x):
         return size <= _LARGEST_BLOCK
+    if prefers_one_pass(matrix.x):
+        return False
     return size <= (side - 128) / 6 and work <= 8 * side
 
 
@@ -163,11 +179,15 @@ def _right_vectors(x: Array, root: float, matrix: Matrix, wanted: Wanted) -> Arr
         return wanted.count(s, matrix.floor(s[0])), s
 
     if has_float64(x):
-        squares, vectors = xp.linalg.eigh(gram(x, scale))
-        rank, s = count(xp.sqrt(xp.clip(xp.flip(squares), min=0.0)))
+        gram_matrix = gram(x, scale)
+        squares, vectors = xp.linalg.eigh(gram_matrix)
+        check_energy(squares, real_trace(gram_matrix))
+        rank, s = count(xp.sqrt(clip(xp.flip(squares), low=0.0)))
         # Good if no value under `trusted` is wanted, or would be if it were that large.
         trusted = _GRAM_RESOLVES * s[0]
         if wanted.count(np.maximum(s, trusted), 0.0) <= np.sum(s > trusted):
             return cast(xp.flip(vectors, axis=1)[:, :rank], matrix.dtype)
-    _, values, rows = xp.linalg.svd(compact(x, scale), full_matrices=False)
+    small = compact(x, scale)
+    _, values, rows = xp.linalg.svd(small, full_matrices=False)
+    check_energy(values**2, xp.linalg.matrix_norm(small) ** 2)
     return cast(rows[: count(values)[0], :].mT, matrix.dtype)

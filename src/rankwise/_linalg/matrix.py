@@ -1,12 +1,15 @@
 """A real matrix seen only through products with thin ones."""
 
 import math
+import operator
 from dataclasses import dataclass, replace
+from functools import partial
 
-from .._arrays.backend import Array, DType, by_rows, like, namespace
-from .._arrays.blocks import row_blocks, row_spans
+from .._arrays.backend import Array, DType, is_row_major, namespace, sum_squares
+from .._arrays.blocks import fold_rows
 from .._arrays.dtypes import cast, wide_dtype, widen, working_dtype
 from .._arrays.intake import check_finite
+from .._arrays.rescaled import is_plain, rescaled
 from .._arrays.scaling import largest_entry, rounding_floor, safe_limit
 from .._arrays.sparse import Sparse, stored_entries
 
@@ -59,64 +62,31 @@ class Matrix:
 
     def times(self, thin: Array) -> Array:
         """(x / unit) @ thin, in the dtype of thin."""
-        thin = thin / self.root
-        if self.x.dtype == thin.dtype or isinstance(self.x, Sparse):
-            product = self.x @ thin
+        x, thin = self.x, thin / self.root
+        if self._multiplies(thin):
+            product = x @ thin
+        elif is_row_major(x):
+            parts = fold_rows(x, partial(_block_times, thin=thin), operator.iadd)
+            product = namespace(thin).concat(parts)
         else:
-            blocks = [cast(block, thin.dtype) @ thin for block in row_blocks(self.x, 64)]
-            product = namespace(thin).concat(blocks)
+            product = fold_rows(x.mT, _transposed_block_times, operator.iadd, thin, min_rows=256)
         product /= self.root
         return product
 
     def normal(self, thin: Array) -> Array:
         """(x / unit)^T (x / unit) @ thin."""
-        return self.T.times(self.times(thin))
+        if self._multiplies(thin) or not is_row_major(self.x):
+            return self.T.times(self.times(thin))
+        work = partial(_block_normal, thin=thin / self.root, root=self.root)
+        return fold_rows(self.x, work, operator.iadd, min_rows=256) / self.root
 
-    def squared_error(self, u: Array, v: Array) -> float:
-        """|x / unit - u v^T|_F^2."""
-        errors = self.row_errors(u, v) if by_rows(self.x) is self.x else self.T.row_errors(v, u)
-        return float(namespace(u).sum(errors))
-
-    def row_errors(self, u: Array, v: Array) -> Array:
-        """The squared norm of each row of x / unit - u v^T, in wide precision."""
-        if isinstance(self.x, Sparse):
-            return self._expanded_row_errors(widen(u), widen(v))
-        errors = self._formed_row_errors(u, v, self.dtype)
-        if errors.dtype != self.dtype and namespace(u).sum(errors) < 1e-4 * self.energy:
-            return self._formed_row_errors(
-                u, v, errors.dtype
-            )  # rounding would show in so close a fit
-        return errors
-
-    def _formed_row_errors(self, u: Array, v: Array, dtype: DType) -> Array:
-        transposed, parts = cast(v, dtype).mT, []
-        for rows in row_spans(self.x):
-            residual = self._scaled(cast(self.x[rows, :], dtype))
-            residual -= cast(u[rows, :], dtype) @ transposed
-            parts.append(_row_squares(residual))
-        return namespace(u).concat(parts)
-
-    def _expanded_row_errors(self, u: Array, v: Array) -> Array:
-        """The residual of a sparse matrix is dense, so its square is multiplied out instead."""
-        xp = namespace(u)
-        squares = self.x.with_values(self._scaled(widen(stored_entries(self.x))) ** 2)
-        rows = squares @ xp.ones((v.shape[0], 1), dtype=v.dtype, device=v.device)
-        errors = rows[:, 0] + xp.sum(u * (u @ (v.mT @ v) - 2 * self.times(v)), axis=1)
-        return xp.clip(errors, min=0.0)
-
-    def _scaled(self, block: Array) -> Array:
-        scaled = block * (1 / self.root)
-        scaled *= 1 / self.root
-        return scaled
+    def _multiplies(self, thin: Array) -> bool:
+        """Whether x @ thin works as it is, without a copy of x."""
+        return isinstance(self.x, Sparse) or (is_plain(self.x) and self.x.dtype == thin.dtype)
 
     def rescaled(self, rows: Array, columns: Array) -> Array:
-        """A copy of x / unit with each row and column multiplied by its factor."""
-        rows, columns = cast(rows / self.root, self.dtype), cast(columns / self.root, self.dtype)
-        if isinstance(self.x, Sparse):
-            return self.x.rescaled(rows, columns)
-        scaled = cast(self.x, self.dtype) * rows[:, None]
-        scaled *= columns
-        return scaled
+        """x / unit with each row and column multiplied by its factor."""
+        return rescaled(self.x, *(cast(side / self.root, self.dtype) for side in (rows, columns)))
 
     def widened(self) -> "Matrix":
         """The same matrix, with its energy and every product in wide precision."""
@@ -142,17 +112,38 @@ def _power_of_two(value: float) -> float:
     return 2.0 ** round(math.log2(value)) if value else 1.0
 
 
-def _row_squares(block: Array) -> Array:
+def _block_times(block: Array, thin: Array) -> list[Array]:
+    return [cast(block, thin.dtype) @ thin]
+
+
+def _transposed_block_times(block: Array, thin: Array) -> Array:
+    return cast(block, thin.dtype).mT @ thin
+
+
+def _block_normal(block: Array, thin: Array, root: float) -> Array:
+    block = cast(block, thin.dtype)
+    return block.mT @ (block @ thin / root / root)
+
+
+def in_unit(block: Array, root: float, dtype: DType) -> Array:
+    """A copy of block / root^2, which itself may be out of range."""
+    scaled = cast(block, dtype) * (1 / root)
+    scaled *= 1 / root
+    return scaled
+
+
+def row_squares(block: Array) -> Array:
     """The squared norm of each row, in wide precision. Only short sums are done in a narrower."""
     block = widen(block) if block.shape[1] > _SHORT_SUM else block
-    return widen(namespace(block).vecdot(block, block))
+    return widen(sum_squares(block))
 
 
 def _energy(x: Array, root: float, dtype: DType) -> float:
     """|x / root^2|_F^2."""
-    xp, x = namespace(x), by_rows(x)
-    total = like(0.0, x, wide_dtype(x))
-    for block in row_blocks(x):
-        block = cast(block, dtype) if root == 1 else cast(block, dtype) / root / root
-        total = total + xp.sum(_row_squares(block))
-    return float(total)
+    work = partial(_block_energy, root=root, dtype=dtype)
+    return float(fold_rows(x if is_row_major(x) else x.mT, work, operator.add))
+
+
+def _block_energy(block: Array, root: float, dtype: DType) -> Array:
+    block = cast(block, dtype) if root == 1 else in_unit(block, root, dtype)
+    return namespace(block).sum(row_squares(block))

@@ -14,8 +14,8 @@ from numpy.typing import NDArray
 
 from .._arrays.backend import Array, like, namespace, to_host
 from .._arrays.dtypes import cast, widen
+from .._arrays.rescaled import is_plain
 from .._arrays.scaling import safe_limit
-from .._arrays.sparse import Sparse
 from .matrix import Matrix
 from .orthonormal import orthonormal
 
@@ -156,7 +156,7 @@ class Subspace:
 def _small_gram(matrix: Matrix, size: int) -> Array | None:
     """A itself, if it is small, or no larger than a few blocks, and one product forms it."""
     x, (rows, columns) = matrix.x, matrix.shape
-    if isinstance(x, Sparse) or x.dtype != matrix.dtype:
+    if not is_plain(x) or x.dtype != matrix.dtype:
         return None
     most = max(_SMALL_GRAM_BYTES * 8 // namespace(x).finfo(x.dtype).bits, 4 * rows * size)
     if columns**2 > most or not 1 / safe_limit(x) < matrix.root * matrix.root < safe_limit(x):

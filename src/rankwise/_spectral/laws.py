@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .._arrays.backend import Array, namespace
+from .._arrays.backend import Array, clip, namespace
 
 MIN_ALPHA, MAX_ALPHA = 1e-15, 0.999
 
@@ -29,7 +29,7 @@ def bulk_cdf(e: Array, aspect: float) -> Array:
     """The Marchenko-Pastur distribution function of unit variance, in closed form."""
     xp, root = namespace(e), math.sqrt(aspect)
     lower, upper = bulk_edges(aspect)
-    e = xp.clip(e, lower, upper)
+    e = clip(e, lower, upper)
     angle = 2 * xp.atan2(xp.sqrt(e - lower), xp.sqrt(upper - e))  # e = 1 + aspect - 2 root cos
     sine, cosine = root * xp.sin(angle), root * xp.cos(angle)
     return (sine + aspect * angle - (1 - aspect) * xp.atan2(sine, 1 - cosine)) / (math.pi * aspect)

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-from .._arrays.backend import Array, as_result, computing_on, like, namespace
+from .._arrays.backend import Array, as_result, clip, computing_on, like, namespace
 from .._arrays.dtypes import cast
 from .._arrays.intake import as_number, as_numbers
 from .._arrays.scaling import ratio
@@ -72,7 +72,7 @@ def mp_fit(w: Any, /, *, sigma: Any = None, alpha: float = DEFAULT_ALPHA) -> MPF
             upper=as_result((sigma * math.sqrt(upper)) ** 2),
             ks=as_result(_ks_distance(s**2 / (variance * long_side), aspect)),
             spikes=as_result(spikes[..., 0]),
-            soft_rank=as_result(xp.clip(variance[..., 0] * (long_side * upper), max=1.0)),
+            soft_rank=as_result(clip(variance[..., 0] * (long_side * upper), high=1.0)),
         )
 
 
@@ -116,7 +116,7 @@ def estimate_noise(values: Spectrum, alpha: float) -> tuple[Array, Array]:
     median = (energy[..., half, None] + energy[..., (count - 1) // 2, None]) / 2
     variance = median / (long_side * bulk_median(count / long_side))
     for _ in range(_CORRECTIONS):
-        k = xp.clip(cast(_count_spikes(values, variance, edges), s.dtype), max=half)
+        k = clip(cast(_count_spikes(values, variance, edges), s.dtype), high=half)
         k = k - _pick(doubtful, position == k - 1)
         variance = _pick(beyond, position == k)
     variance = xp.where(noisy, variance, 0.0)

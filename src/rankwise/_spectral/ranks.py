@@ -13,6 +13,7 @@ from .._arrays.intake import as_matrices, as_number
 from .._arrays.scaling import ratio
 from .._linalg.leading import top_value
 from .._linalg.matrix import Matrix
+from .._linalg.reduce import prefers_one_pass
 from .route import tolerance
 from .spectrum import Spectrum, spectrum, spectrum_of
 
@@ -28,7 +29,7 @@ def stable_rank(w: Any, /) -> Array:
     1.25
     """
     if not isinstance(w, Spectrum):
-        x = as_matrices(w, "w", sparse=True)
+        x = as_matrices(w, "w", sparse=True, dask=True)
         if (quick := _stable_rank_from_top(x)) is not None:
             return quick
         w = spectrum_of(x, "w")
@@ -39,7 +40,7 @@ def stable_rank(w: Any, /) -> Array:
 
 def _stable_rank_from_top(x: Array) -> Array | None:
     """|x|_F^2 / s_1^2 without the other singular values, where that is cheaper."""
-    if min(x.shape[-2:]) < _TOP_IS_CHEAPER or is_complex(x):
+    if min(x.shape[-2:]) < _TOP_IS_CHEAPER or is_complex(x) or prefers_one_pass(x):
         return None
     ranks = []
     with computing_on(x):

@@ -3,17 +3,21 @@
 import math
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from .._arrays.backend import like, to_host
+from .._arrays.backend import Array, like, to_host
+from .._arrays.blocks import fold_rows
+from .._linalg.errors import line_errors
 from .._linalg.leading import Wanted, leading_triplets
 from .._linalg.matrix import Matrix
 from .._linalg.subspace import Floats
 
 Mask: TypeAlias = NDArray[np.bool_]
+
+SOME_PAIRS = 20  # taken out before the rank of the signal is known
 
 _SETTLED = 0.2  # of the spread that chance alone leaves
 
@@ -50,34 +54,44 @@ class Residual:
 
     def __init__(self, matrix: Matrix, pairs: int, live: list[Mask]) -> None:
         u, s, v, _ = leading_triplets(matrix, Wanted(pairs), seed=0)
-        weights = like(s, u)
-        errors = matrix.row_errors(u * weights, v), matrix.T.row_errors(v * weights, u)
+        errors = line_errors(matrix, u, v * like(s, v))
         self.s, self.live = s, live
-        self.errors = [_on_host(side) for side in errors]
-        self.vectors = [_on_host(side) for side in (u, v)]
-        self.shares = [side**2 for side in self.vectors]
+        self.errors = [to_host(side).astype(np.float64) for side in errors]
+        self.vectors = [to_host(side) for side in (u, v)]
+
+    @classmethod
+    def of(cls, matrix: Matrix, pairs: int, live: list[Mask]) -> "Residual":
+        """With fewer pairs where those after the first few are only loud lines."""
+        if pairs > 2 * SOME_PAIRS:
+            few = cls(matrix, SOME_PAIRS, live)
+            if few._loudest_lines[:, -1].max() > 0.9 * few.s[-1]:
+                return few
+        return cls(matrix, pairs, live)
+
+    def _leverages(self, pairs: int) -> list[Floats]:
+        """The share of each line's noise that the first pairs take with them."""
+        return [np.vecdot(side[:, :pairs], side[:, :pairs]) for side in self.vectors]
 
     def variances(self, pairs: int) -> list[Variances]:
         """Of the rows and of the columns, with only the first `pairs` taken out."""
         sides = []
-        for errors, shares, live, across in zip(
-            self.errors, self.shares, self.live, self.live[::-1], strict=True
-        ):
-            left = _left(shares[:, :pairs].sum(axis=1))
-            variance = (errors + shares[:, pairs:] @ self.s[pairs:] ** 2) / left
+        for i, leverage in enumerate(self._leverages(pairs)):
+            later, live = self.vectors[i][:, pairs:], self.live[i]
+            energy = self.errors[i] + np.einsum("ij,ij,j->i", later, later, self.s[pairs:] ** 2)
+            variance = energy / _left(leverage)
             ratios = np.where(live, np.clip(variance / variance[live].mean(), 1e-30, None), 1.0)
-            sides.append(Variances(ratios, live, max(int(across.sum()) - pairs, 1)))
+            sides.append(Variances(ratios, live, max(int(self.live[1 - i].sum()) - pairs, 1)))
         return sides
 
     def is_even(self) -> bool:
         """Whether no line is louder than chance allows, not even one that the pairs absorbed."""
         if any(side.differ for side in self.variances(len(self.s))):
             return False
-        leverages = [shares.sum(axis=1) for shares in self.shares]
+        leverages = self._leverages(len(self.s))
         for here, there in ((0, 1), (1, 0)):
             # A loud line is loud all along. A spike on one entry is loud only where lines cross.
             lines = self.vectors[here][leverages[here] > 0.9] * self.s
-            along = lines @ self.vectors[there][leverages[there] < 0.5].T
+            along = (lines @ self.vectors[there].T)[:, leverages[there] < 0.5]
             if np.any(np.sum(along**2, axis=1) > 3 * self.errors[here][self.live[here]].mean()):
                 return False
         return True
@@ -88,12 +102,22 @@ class Residual:
         The norm of independent noise stays near its largest row norm plus its largest column norm
         (Bandeira and van Handel, 2016).
         """
-        bound = np.zeros(len(self.s))
-        for errors, shares in zip(self.errors, self.shares, strict=True):
+        return int(np.max(np.flatnonzero(self.s > self._loudest_lines.sum(axis=0)) + 1, initial=0))
+
+    @cached_property
+    def _loudest_lines(self) -> Floats:
+        """The largest row norm, and the largest column norm, once 0, 1, ... pairs are out."""
+
+        def of_block(vectors: Floats, errors: Floats) -> Array:
+            shares = vectors.astype(np.float64) ** 2
             later = np.cumsum((shares * self.s**2)[:, ::-1], axis=1)[:, ::-1]
             left = _left(np.cumsum(shares, axis=1) - shares)
-            bound += np.sqrt(((errors[:, None] + later) / left).max(axis=0))
-        return int(np.max(np.flatnonzero(self.s > bound) + 1, initial=0))
+            return ((errors[:, None] + later) / left).max(axis=0)
+
+        sides = zip(self.vectors, self.errors, strict=True)
+        return np.sqrt(
+            [fold_rows(vectors, of_block, np.maximum, errors) for vectors, errors in sides]
+        )
 
 
 class Equaliser:
@@ -128,9 +152,4 @@ class Equaliser:
 
 
 def _left(leverage: Floats) -> Floats:
-    """The share of a line's noise that stays in the residual; the fit takes the rest."""
     return np.maximum(1 - leverage, 1e-6)
-
-
-def _on_host(x: Any) -> Floats:
-    return to_host(x).astype(np.float64)

@@ -1,14 +1,16 @@
 """Find singular values by the cheapest route whose error bound meets the promised accuracy."""
 
 import math
+from functools import partial
 
-from .._arrays.backend import Array, has_float64, namespace
-from .._arrays.blocks import block_entries, spans
-from .._arrays.dtypes import is_complex, storage_eps
+from .._arrays.backend import Array, clip, has_float64, namespace
+from .._arrays.blocks import block_entries, each_matrix, spans
+from .._arrays.chunked import Chunked
+from .._arrays.dtypes import storage_eps
 from .._arrays.intake import check_finite
 from .._arrays.scaling import largest_entry, ratio, safe_limit, unit_of
 from .._arrays.sparse import stored_entries
-from .._linalg.reduce import check_reducible, gram, gram_values, svd_values, tall
+from .._linalg.reduce import check_reducible, gram, gram_values, real_trace, svd_values, tall
 
 _EPS64 = 2.0**-52
 _SVD_IS_CHEAPER = 1024  # entries: below this, checking the bound costs more than an SVD
@@ -26,18 +28,18 @@ def scaled_singular_values(x: Array, name: str) -> tuple[Array, Array]:
     *batch, rows, columns = x.shape
     if not batch:
         return _of_group(x, name)
-    stack = xp.reshape(x, (-1, rows, columns))
-    values, units = [], []
-    for group in spans(stack.shape[0], block_entries(x) // (rows * columns)):
+    if isinstance(x, Chunked):
+        parts = x.map_stacks(partial(scaled_singular_values, name=name))
+        parts = parts or [_of_group(matrix, name) for matrix in each_matrix(x)]
+    else:
+        stack = xp.reshape(x, (-1, rows, columns))
+        groups = spans(stack.shape[0], block_entries(x) // (rows * columns))
         # Large matrices go one by one, in 2-D: for any stack CuPy uses a slow Jacobi method.
-        index = group if group.stop - group.start > 1 else group.start
-        s, unit = _of_group(stack[index, ...], name)
-        values.append(xp.reshape(s, (-1, columns)))
-        units.append(xp.reshape(unit, (-1,)))
-    return (
-        xp.reshape(xp.concat(values), (*batch, columns)),
-        xp.reshape(xp.concat(units), tuple(batch)),
-    )
+        indices = (group if group.stop - group.start > 1 else group.start for group in groups)
+        parts = [_of_group(stack[index, ...], name) for index in indices]
+    values = xp.concat([xp.reshape(s, (-1, columns)) for s, _ in parts])
+    units = xp.concat([xp.reshape(unit, (-1,)) for _, unit in parts])
+    return xp.reshape(values, (*batch, columns)), xp.reshape(units, tuple(batch))
 
 
 def _of_group(x: Array, name: str) -> tuple[Array, Array]:
@@ -64,7 +66,7 @@ def _scaled_gram(x: Array, name: str) -> tuple[Array, Array]:
     """
     xp = namespace(x)
     gram_matrix = gram(x)
-    trace = xp.linalg.trace(xp.real(gram_matrix) if is_complex(x) else gram_matrix)
+    trace = real_trace(gram_matrix)
     limit = safe_limit(trace)
     if bool(xp.all((trace > 1 / limit) & (trace < limit))):
         return gram_matrix, xp.ones_like(trace)
@@ -80,7 +82,7 @@ def gram_error_bound(s: Array, rows: int) -> Array:
     xp, count = namespace(s), s.shape[-1]
     blur = _EPS64 / 2 * (math.sqrt(rows) + math.sqrt(count))
     s = ratio(s, s[..., :1])
-    error = blur / xp.clip(s, min=math.sqrt(blur))
+    error = blur / clip(s, low=math.sqrt(blur))
     worst = error[..., -1]
     # An error moves the entropy by |ln p_i + H| < 20 times its share of the sum.
     entropy = ratio(20 * xp.sum(error, axis=-1), xp.sum(s, axis=-1))

@@ -13,17 +13,17 @@ from .._arrays.backend import Array, computing_on, index_dtype, like, namespace,
 from .._arrays.blocks import each_matrix, one_a_matrix
 from .._arrays.dtypes import is_complex, storage_eps, wide_dtype
 from .._arrays.intake import as_matrices
-from .._arrays.sparse import Sparse
+from .._arrays.rescaled import is_plain
+from .._linalg.errors import line_errors
 from .._linalg.matrix import Matrix
 from .._linalg.reduce import is_reducible
 from .._linalg.subspace import Floats
 from .marchenko_pastur import DEFAULT_ALPHA, as_alpha
-from .residual import Equaliser, Mask, Residual
+from .residual import SOME_PAIRS, Equaliser, Mask, Residual
 from .spectrum import Spectrum
 from .verdict import MIN_SIDE, Question, Verdict, from_leading, from_spectrum, suits_leading
 
 _MAX_ROUNDS = 12
-_SOME_PAIRS = 20  # taken out of a large matrix before its rank is known
 
 
 class Signal(NamedTuple):
@@ -52,7 +52,7 @@ def signal_rank(w: Any, /, *, alpha: float = DEFAULT_ALPHA) -> Array:
     """
     if isinstance(w, Spectrum):
         raise TypeError("w must be the matrix: a Spectrum does not show how its noise varies")
-    w, alpha = as_matrices(w, "w", sparse=True), as_alpha(alpha)
+    w, alpha = as_matrices(w, "w", sparse=True, dask=True), as_alpha(alpha)
     with computing_on(w):
         signals = (
             find_signal(x, Matrix.of(_real_form(x), "w"), alpha, "w") for x in each_matrix(w)
@@ -71,14 +71,14 @@ def find_signal(x: Array, matrix: Matrix, alpha: float, name: str) -> Signal:
     verdict = _judge(x, matrix, question, thorough=False)
     for done in range(_MAX_ROUNDS):
         if verdict is None:
-            pairs = _SOME_PAIRS
+            pairs = SOME_PAIRS
         elif verdict.sigma and verdict.rank <= min(shape) // 2:
             pairs = verdict.rank
         elif done or verdict.rank == min(shape):
             break
         else:  # a gap can come from loud or quiet lines alone: it must outlast one rescaling
             pairs = verdict.rank if verdict.sigma else 0
-        residual = Residual(equalised, copies * pairs, live)
+        residual = Residual.of(equalised, copies * pairs, live)
         if not done and verdict and verdict.sigma and residual.is_even():
             break
         if not equaliser.adjust(residual) and verdict:
@@ -99,7 +99,7 @@ def _judge(x: Array, matrix: Matrix, question: Question, thorough: bool = True) 
         return verdict
     if not is_reducible(x):
         raise ValueError(
-            f"hundreds of directions of sparse {question.name} stand out from its noise, and it is "
+            f"hundreds of directions of {question.name} stand out from its noise, and it is "
             "too large for the full spectrum that would count them: factorize it with rank="
         )
     return from_spectrum(x, question)
@@ -108,7 +108,7 @@ def _judge(x: Array, matrix: Matrix, question: Question, thorough: bool = True) 
 def _live_lines(matrix: Matrix) -> list[Mask]:
     """Which rows, and which columns, hold more than rounding."""
     none = [like(np.zeros((side, 0)), matrix.x, matrix.dtype) for side in matrix.shape]
-    energies = matrix.row_errors(*none), matrix.T.row_errors(*none[::-1])
+    energies = line_errors(matrix, *none)
     floor = matrix.floor(math.sqrt(matrix.energy))
     return [to_host(side) > floor**2 / side.shape[0] for side in energies]
 
@@ -132,13 +132,14 @@ def _real_form(x: Array) -> Array:
     """[[Re, -Im], [Im, Re]] for complex x, which has each singular value of x twice."""
     if not is_complex(x):
         return x
-    if isinstance(x, Sparse):
-        raise TypeError("w is sparse and complex; signal_rank takes one or the other")
+    if not is_plain(x):
+        raise TypeError("signal_rank takes a complex w only as a dense array in memory")
     xp = namespace(x)
     real, imag = xp.real(x), xp.imag(x)
     return xp.concat([xp.concat([real, -imag], axis=1), xp.concat([imag, real], axis=1)])
 
 
-def _complex_form(real_form: Array) -> Array:
+def _complex_form(scaled: Array) -> Array:
+    real_form = scaled[..., :, :]
     m, n = (side // 2 for side in real_form.shape)
     return real_form[:m, :n] + 1j * real_form[m:, :n]

@@ -117,7 +117,7 @@ def spectrum(w: Any, /) -> Spectrum:
     """
     if isinstance(w, Spectrum):
         return w
-    return spectrum_of(as_matrices(w, "w", sparse=True), "w")
+    return spectrum_of(as_matrices(w, "w", sparse=True, dask=True), "w")
 
 
 def spectrum_of(x: Array, name: str) -> Spectrum:

@@ -11,7 +11,7 @@ from .._arrays.scaling import rounding_floor
 from .._arrays.sparse import threads_for_products
 from .._linalg.leading import MAX_DEGREE, Wanted, block_size, leading_triplets
 from .._linalg.matrix import Matrix
-from .._linalg.reduce import is_reducible
+from .._linalg.reduce import is_reducible, prefers_one_pass
 from .._linalg.subspace import Floats, Subspace
 from .laws import MAX_ALPHA, bulk_edges, bulk_median, noise_edges
 from .marchenko_pastur import estimate_noise
@@ -88,7 +88,7 @@ def _is_too_narrow(s: Floats, long_side: int) -> bool:
 
 def suits_leading(matrix: Matrix) -> bool:
     """Whether x is so large that its leading values cost much less than all."""
-    return min(matrix.shape) >= 1024
+    return min(matrix.shape) >= 1024 and not prefers_one_pass(matrix.x)
 
 
 def from_leading(matrix: Matrix, question: Question) -> Verdict | None:

@@ -1,0 +1,97 @@
+"""Dask arrays: work goes to the chunks, and only small results come back."""
+
+import math
+from collections.abc import Callable, Sequence
+from copy import deepcopy
+from functools import reduce
+from itertools import accumulate, pairwise
+from typing import Any
+
+from .backend import Array, DType, Namespace, computing_on, namespace
+from .threads import single_threaded_blas
+
+_CHUNK_ENTRIES = 2**22  # where we must choose chunks ourselves
+_FAN_IN = 8
+
+
+class Chunked:
+    """A Dask array, dressed as the part of an array that the algorithms use.
+
+    Its namespace is that of its chunks, which is where the results end up.
+    """
+
+    def __init__(self, array: Any) -> None:
+        if any(math.isnan(side) for side in array.shape):  # after a filter, or from a data frame
+            array = array.copy().compute_chunk_sizes()
+        self.array = array
+        self.shape: tuple[int, ...] = array.shape
+        self.ndim: int = array.ndim
+        self.dtype: DType = array.dtype
+        self.device = array._meta.device
+
+    def __array_namespace__(self, api_version: str | None = None) -> Namespace:
+        return namespace(self.array._meta)
+
+    @property
+    def mT(self) -> "Chunked":
+        return Chunked(self.array.swapaxes(-1, -2))
+
+    @property
+    def strides(self) -> tuple[int, int]:
+        """Only their order has meaning: passes go down the longer side."""
+        return (1, 0) if self.shape[-2] >= self.shape[-1] else (0, 1)
+
+    def __getitem__(self, index: Any) -> "Chunked":
+        return Chunked(self.array[index])
+
+    def rescaled(self, rows: Array, columns: Array) -> "Chunked":
+        return Chunked(self.array.astype(rows.dtype) * rows[:, None] * columns)
+
+    def fold(
+        self, work: Callable[..., Any], combine: Callable[[Any, Any], Any], along: Sequence[Array]
+    ) -> Any:
+        """`work` on each chunk of whole rows and those rows of `along`, combined in a tree."""
+        import dask
+
+        array = self.array
+        if len(array.chunks[1]) > 1:
+            array = array.rechunk((max(_CHUNK_ENTRIES // self.shape[1], 1), -1))
+        bounds = pairwise(accumulate(array.chunks[0], initial=0))
+        parts = [
+            dask.delayed(_run)(work, chunk, *(side[start:stop, ...] for side in along))
+            for chunk, (start, stop) in zip(array.to_delayed().ravel(), bounds, strict=True)
+            if stop > start
+        ]
+        while len(parts) > 1:
+            groups = (parts[i : i + _FAN_IN] for i in range(0, len(parts), _FAN_IN))
+            parts = [dask.delayed(_combine)(combine, self.array._meta, *group) for group in groups]
+        return _compute(parts)[0]
+
+    def map_stacks(self, work: Callable[[Array], Any]) -> list[Any] | None:
+        """`work` on runs of whole matrices, in order; None if one is too large for a chunk."""
+        import dask
+
+        m, n = self.shape[-2:]
+        if m * n > _CHUNK_ENTRIES:
+            return None
+        stack = self.array.rechunk({-2: -1, -1: -1} | dict.fromkeys(range(self.ndim - 2), "auto"))
+        stack = stack.reshape(-1, m, n).rechunk((_CHUNK_ENTRIES // (m * n), -1, -1))
+        return _compute([dask.delayed(_run)(work, chunk) for chunk in stack.to_delayed().ravel()])
+
+
+def _run(work: Callable[..., Any], chunk: Array, *along: Array) -> Any:
+    with computing_on(chunk), single_threaded_blas():  # Dask has a thread for each core
+        return work(chunk, *along)
+
+
+def _combine(combine: Callable[[Any, Any], Any], sample: Array, first: Any, *rest: Any) -> Any:
+    with computing_on(sample):
+        return reduce(combine, rest, deepcopy(first))  # Dask may use a task's input again
+
+
+def _compute(tasks: list[Any]) -> list[Any]:
+    import dask
+
+    # A graph carries a thin factor at most, which has to travel somehow.
+    with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1TB"}):
+        return list(dask.compute(*tasks))

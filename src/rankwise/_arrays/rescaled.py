@@ -1,0 +1,44 @@
+"""A matrix with its rows and columns rescaled, formed a block at a time."""
+
+from typing import Any
+
+from .backend import Array, Namespace, is_row_major, namespace
+from .chunked import Chunked
+from .dtypes import cast
+from .sparse import Sparse
+
+
+def rescaled(x: Array, rows: Array, columns: Array) -> Array:
+    """diag(rows) x diag(columns), in the dtype of those factors, without a dense copy of x."""
+    if isinstance(x, (Sparse, Chunked)):
+        return x.rescaled(rows, columns)
+    return Rescaled(x, rows, columns)
+
+
+class Rescaled:
+    """The dense case, dressed as the part of an array that the algorithms use."""
+
+    ndim = 2
+
+    def __init__(self, x: Array, rows: Array, columns: Array) -> None:
+        self.x, self.rows, self.columns = x, rows, columns
+        self.shape, self.dtype, self.device = x.shape, rows.dtype, x.device
+        self.strides = (1, 0) if is_row_major(x) else (0, 1)
+
+    def __array_namespace__(self, api_version: str | None = None) -> Namespace:
+        return namespace(self.x)
+
+    @property
+    def mT(self) -> "Rescaled":
+        return Rescaled(self.x.mT, self.columns, self.rows)
+
+    def __getitem__(self, index: tuple[Any, slice, slice]) -> Array:
+        _, rows, _ = index
+        block = cast(self.x[rows, :], self.dtype) * self.rows[rows, None]
+        block *= self.columns
+        return block
+
+
+def is_plain(x: Array) -> bool:
+    """Whether x is a real array of its library, and not one of our stand-ins."""
+    return not isinstance(x, (Sparse, Chunked, Rescaled))

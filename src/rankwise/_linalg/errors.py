@@ -1,0 +1,58 @@
+"""The squared error of a fit u v^T to a `Matrix`: in all, and by row and column."""
+
+from functools import partial
+
+from .._arrays.backend import Array, DType, clip, is_row_major, namespace
+from .._arrays.blocks import fold_rows
+from .._arrays.dtypes import cast, wide_dtype, widen
+from .._arrays.sparse import Sparse, stored_entries
+from .matrix import Matrix, in_unit, row_squares
+
+_Errors = tuple[list[Array], Array]  # of the rows, block by block, and of the columns
+
+_CLOSE_FIT = 1e-4  # share of the energy under which float32 rounding would show in the error
+
+
+def squared_error(matrix: Matrix, u: Array, v: Array) -> float:
+    """|x / unit - u v^T|_F^2."""
+    if isinstance(matrix.x, Sparse):
+        return float(namespace(u).sum(_expanded(matrix, widen(u), widen(v))))
+    return float(namespace(u).sum(line_errors(matrix, u, v)[0 if is_row_major(matrix.x) else 1]))
+
+
+def line_errors(matrix: Matrix, u: Array, v: Array) -> tuple[Array, Array]:
+    """The squared norm of each row of x / unit - u v^T, and of each column, in wide precision."""
+    if isinstance(matrix.x, Sparse):
+        u, v = widen(u), widen(v)
+        return _expanded(matrix, u, v), _expanded(matrix.T, v, u)
+    if not is_row_major(matrix.x):
+        return line_errors(matrix.T, v, u)[::-1]
+    xp = namespace(u)
+    for dtype in dict.fromkeys([matrix.dtype, wide_dtype(u)]):
+        work = partial(_of_block, transposed=cast(v, dtype).mT, root=matrix.root, dtype=dtype)
+        rows, columns = fold_rows(matrix.x, work, _joined, u)
+        if float(xp.sum(columns)) > _CLOSE_FIT * matrix.energy:
+            break
+    return xp.concat(rows), columns
+
+
+def _of_block(block: Array, u: Array, transposed: Array, root: float, dtype: DType) -> _Errors:
+    xp, squares = namespace(block), in_unit(block, root, dtype)
+    squares -= cast(u, dtype) @ transposed
+    rows = row_squares(squares)
+    squares *= squares
+    return [rows], widen(xp.sum(squares, axis=0))
+
+
+def _joined(first: _Errors, second: _Errors) -> _Errors:
+    first[0].extend(second[0])
+    return first[0], first[1] + second[1]
+
+
+def _expanded(matrix: Matrix, u: Array, v: Array) -> Array:
+    """The residual of a sparse matrix is dense, so the square of each row is multiplied out."""
+    xp, x = namespace(u), matrix.x
+    squares = x.with_values(in_unit(stored_entries(x), matrix.root, u.dtype) ** 2)
+    rows = squares @ xp.ones((v.shape[0], 1), dtype=v.dtype, device=v.device)
+    errors = rows[:, 0] + xp.sum(u * (u @ (v.mT @ v) - 2 * matrix.times(v)), axis=1)
+    return clip(errors, low=0.0)
