@@ -127,6 +127,8 @@ def backend(request, monkeypatch):
     library = load(request.config, name)
     if name == "numpy-no-kernel":
         monkeypatch.setattr("rankwise._arrays.backend.KERNEL_ARRAY", None)
+        # The same wrappers that CuPy arrays go through.
+        monkeypatch.setattr("rankwise._arrays.backend.NUMPY", compat.array_namespace(np.zeros(1)))
     if name.startswith("jax"):
         library.config.update("jax_enable_x64", name == "jax")
         library = library.numpy
