@@ -1,0 +1,137 @@
+"""Fit a power law to the largest eigenvalues, after Clauset, Shalizi and Newman (2009)."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+from .._arrays.backend import Array, as_result, computing_on, namespace
+from .._arrays.dtypes import cast
+from .._arrays.intake import as_count
+from .spectrum import Spectrum, spectrum
+
+MIN_TAIL = 10
+
+_PROBES = 16  # points of a tail that give a lower bound on its distance
+_BATCH = 16  # tails whose distance is found at once
+
+
+@dataclass(frozen=True, eq=False)
+class PowerLawFit:
+    """The density e^-alpha, fitted to the eigenvalues e >= xmin. Each field has shape (...).
+
+    Where the tail is too short to fit, `tail_size` is 0 and the other fields are NaN.
+    """
+
+    alpha: Array
+    """The exponent, 1 + n / sum(ln(e / xmin)). It is never clamped."""
+    xmin: Array
+    """The smallest eigenvalue of the tail."""
+    ks: Array
+    """The Kolmogorov-Smirnov distance of the tail from the law."""
+    tail_size: Array
+    """n, the number of eigenvalues in the tail."""
+    stderr: Array
+    """The standard error of alpha, (alpha - 1) / sqrt(n)."""
+
+
+def power_law_fit(w: Any, /, *, min_tail: int = MIN_TAIL) -> PowerLawFit:
+    """Fit a power law to the eigenvalues of a matrix, a stack (..., m, n) or a `Spectrum`.
+
+    Of all tails of `min_tail` eigenvalues or more, the one closest to its own maximum-likelihood
+    law is chosen. Eigenvalues that rounding could have produced take no part.
+
+    >>> import numpy as np
+    >>> fit = power_law_fit(np.diag(np.arange(1, 501) ** -0.25))
+    >>> round(float(fit.alpha), 1), int(fit.tail_size)
+    (3.0, 500)
+    >>> int(power_law_fit(np.diag([3, 2, 1])).tail_size)
+    0
+    """
+    min_tail = as_count(min_tail, "min_tail", least=2)
+    values = spectrum(w)
+    with computing_on(values._scaled):
+        tails = _Tails(values, min_tail)
+        xp = namespace(tails.logs)
+        last, ks = tails.closest()
+        fitted = ks < math.inf
+        slope, size = _pick(tails.slope, last), cast(last + 1, ks.dtype)
+
+        def field(value: Array) -> Array:
+            return as_result(xp.where(fitted, value, math.nan)[..., 0])
+
+        return PowerLawFit(
+            alpha=field(1 + slope),
+            xmin=field(_pick(values.eigenvalues, last)),
+            ks=field(ks),
+            tail_size=as_result(xp.where(fitted, last + 1, 0)[..., 0]),
+            stderr=field(slope / xp.sqrt(size)),
+        )
+
+
+class _Tails:
+    """Every tail e_1, ..., e_n of a spectrum, indexed by the position of its last value."""
+
+    def __init__(self, values: Spectrum, min_tail: int) -> None:
+        s = values._relative
+        xp = namespace(s)
+        real = s > values._floor
+        self.logs = 2 * xp.log(xp.where(real, s, 1.0))
+        self.size = xp.arange(1, s.shape[-1] + 1, dtype=s.dtype, device=s.device)
+        self.slope = self.size / (xp.cumulative_sum(self.logs, axis=-1) - self.size * self.logs)
+        # Equal values make one step of the empirical distribution, at the last of them.
+        following = xp.concat([s[..., 1:], xp.zeros_like(s[..., :1])], axis=-1)
+        self.is_step = following < s * (1 - float(xp.finfo(s.dtype).eps) ** 0.75)
+        is_spread = 1 - s > values._floor
+        self.allowed = real & self.is_step & is_spread & (self.size >= min_tail)
+
+    def closest(self) -> tuple[Array, Array]:
+        """The best tail and its distance, which is infinite if none is allowed: shapes (..., 1).
+
+        All M distances cost M^2, so they are found in the order of a cheap lower bound, until the
+        bound rules out the rest.
+        """
+        xp, bounds = namespace(self.logs), self._lower_bounds()
+        order = xp.argsort(bounds, axis=-1)
+        bounds, count = _pick(bounds, order), order.shape[-1]
+        best, least = order[..., :1], xp.full_like(bounds[..., :1], math.inf)
+        for start in range(0, count, _BATCH):
+            if not bool(xp.any(bounds[..., start, None] < least)):
+                break
+            batch = order[..., start : min(start + _BATCH, count)]
+            distances = xp.concat([least, self._distances(batch)], axis=-1)
+            winner = xp.argmin(distances, axis=-1, keepdims=True)
+            best, least = _pick(xp.concat([best, batch], axis=-1), winner), _pick(distances, winner)
+        return best, least
+
+    def _lower_bounds(self) -> Array:
+        """For each tail, the widest gap at a few evenly spread points."""
+        xp, logs = namespace(self.logs), self.logs
+        shares = xp.arange(0.5, _PROBES, dtype=logs.dtype, device=logs.device) / _PROBES
+        position = xp.floor(shares[:, None] * self.size)
+        index = cast(xp.reshape(position, (-1,)), xp.argmax(self.size).dtype)
+        at_probes, is_step = (
+            xp.reshape(xp.take(a, index, axis=-1), (*logs.shape[:-1], *position.shape))
+            for a in (logs, self.is_step)
+        )
+        excess = at_probes - logs[..., None, :]
+        gaps = _gap(excess, self.slope[..., None, :], (position + 1) / self.size)
+        return xp.where(self.allowed, xp.max(xp.where(is_step, gaps, 0.0), axis=-2), math.inf)
+
+    def _distances(self, last: Array) -> Array:
+        xp = namespace(self.logs)
+        size = cast(last + 1, self.size.dtype)[..., None]
+        excess = xp.abs(self.logs[..., None, :] - _pick(self.logs, last)[..., None])
+        gaps = _gap(excess, _pick(self.slope, last)[..., None], self.size / size)
+        counted = self.is_step[..., None, :] & (self.size <= size)
+        distances = xp.max(xp.where(counted, gaps, 0.0), axis=-1)
+        return xp.where(_pick(self.allowed, last), distances, math.inf)
+
+
+def _gap(excess: Array, slope: Array, share: Array) -> Array:
+    """|P(E >= e) - share of the tail that is >= e|, for excess = ln(e / xmin)."""
+    xp = namespace(excess)
+    return xp.abs(xp.exp(-slope * excess) - share)
+
+
+def _pick(x: Array, index: Array) -> Array:
+    return namespace(x).take_along_axis(x, index, axis=-1)
