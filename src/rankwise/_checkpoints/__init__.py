@@ -1,0 +1,1 @@
+"""From files and models to named matrices, and from those to a `Report`."""

@@ -1,0 +1,60 @@
+"""Fetch the weights of a model on the Hugging Face Hub, and nothing else of it."""
+
+import os
+import re
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from .extras import extra, optional
+from .folders import INDEX, shards_of, weight_files
+from .formats import READERS
+from .lora import ADAPTER_CONFIG
+from .names import first_line
+
+_HUB_ID = re.compile(r"(?P<repo>(?P<owner>\w[\w.-]*)/\w[\w.-]*)(@(?P<revision>.+))?")
+
+
+def is_hub_id(text: str) -> bool:
+    """Whether text is `owner/name[@revision]`. What looks like a mistyped path is not sent."""
+    match = _HUB_ID.fullmatch(text)
+    looks_like_a_file = text.lower().endswith((*READERS, ".json"))
+    return match is not None and not looks_like_a_file and not os.path.exists(match["owner"])
+
+
+def download(hub_id: str) -> Path:
+    """The local path of the weights. Without a connection, the cached copy is used."""
+    purpose = f"{hub_id} is no file or folder, and fetching it from the hub"
+    hub = optional("huggingface_hub", purpose, extra("hub", "huggingface_hub"))
+    repo, _, revision = hub_id.partition("@")
+    try:
+        return _download(hub, repo, revision or None)
+    except Exception as error:  # the client's errors have no common base
+        try:
+            return Path(
+                hub.snapshot_download(repo, revision=revision or None, local_files_only=True)
+            )
+        except (OSError, ValueError):
+            raise OSError(f"cannot fetch {hub_id}: {_cause(hub, error)}") from None
+
+
+def _download(hub: Any, repo: str, revision: str | None) -> Path:
+    names = [name for name in hub.list_repo_files(repo, revision=revision) if "/" not in name]
+    chosen = weight_files(names)
+    if len(chosen) != 1:
+        found = f"several models ({', '.join(chosen[:3])})" if chosen else "no weight files"
+        raise ValueError(f"its top folder holds {found}; download the one to scan")
+    fetch = partial(hub.hf_hub_download, repo, revision=revision)
+    path = Path(fetch(chosen[0]))
+    shards = set(shards_of(path).values()) if path.name.endswith(INDEX) else set()
+    for name in sorted(shards | ({ADAPTER_CONFIG} & set(names))):
+        fetch(name)
+    return path
+
+
+def _cause(hub: Any, error: Exception) -> str:
+    if isinstance(error, hub.errors.GatedRepoError):
+        return "the model is gated; accept its terms on the hub and log in"
+    if isinstance(error, hub.errors.RepositoryNotFoundError):
+        return "it is no file or folder, and the hub has no such model that you may read"
+    return first_line(error)
