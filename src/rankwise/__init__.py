@@ -1,18 +1,23 @@
 """Measure how many directions of a matrix carry signal, and factor it at that rank."""
 
+from ._checkpoints.report import Report
+from ._checkpoints.scan import scan
 from ._factor.fixed_step import factor_step
 from ._factor.pairs import balance, joint_prune, threshold_and_balance
 from ._factor.result import Factorization, RankPath
 from ._factor.solve import factorize, rank_path
 from ._spectral.marchenko_pastur import MPFit, mp_fit, mp_ks, mp_soft_rank
 from ._spectral.measure import measure
+from ._spectral.power_law import PowerLawFit, power_law_fit
 from ._spectral.ranks import effective_rank, hard_rank, stable_rank
 from ._spectral.spectrum import Spectrum, spectrum
 
 __all__ = [
     "Factorization",
     "MPFit",
+    "PowerLawFit",
     "RankPath",
+    "Report",
     "Spectrum",
     "balance",
     "effective_rank",
@@ -24,7 +29,9 @@ __all__ = [
     "mp_fit",
     "mp_ks",
     "mp_soft_rank",
+    "power_law_fit",
     "rank_path",
+    "scan",
     "spectrum",
     "stable_rank",
     "threshold_and_balance",
