@@ -28,7 +28,7 @@ from ._spectral.spectrum import Spectrum, spectrum
 __all__ = ["by_checkpoint", "by_depth", "histogram", "path", "tail"]
 
 _FIGURE = {"figsize": (7.5, 4.2), "layout": "constrained"}
-_DATA, _FIT, _MUTED = "#0072B2", "#D55E00", "#B0B7BF"
+_DATA, _FIT, _MUTED, _ROUNDING = "#0072B2", "#D55E00", "#B0B7BF", "#FBF3D5"
 _MARKERS = "os^Dv<>PX*"
 _MOST_LINES = 20
 
@@ -50,13 +50,15 @@ def histogram(w: Any, /, *, title: str | None = None, ax: Any = None) -> Any:
     hidden = min(values.shape) - int(np.count_nonzero(e >= edges[0]))
     labels = [f"bulk ({hidden} more off the left)" if hidden else "bulk", f"spikes: {spikes}"]
     ax.hist([e[spikes:], e[:spikes]], edges, stacked=True, color=[_MUTED, _DATA], label=labels)
-    ax.plot(e[:spikes], [0.025] * spikes, "|", color="black", transform=ax.get_xaxis_transform())
+    rug = {"color": _DATA, "transform": ax.get_xaxis_transform(), "markersize": 12}
+    ax.plot(e[:spikes], [0.02] * spikes, "|", **rug)  # a bar of one is too low to see
     if sigma > 0:
         aspect = min(values.shape) / max(values.shape)
         expected = (min(values.shape) - spikes) * np.diff(bulk_cdf(edges / sigma**2, aspect))
         label = f"Marchenko-Pastur: sigma {sigma:.3g}, KS {float(fit.ks):.2f}"
         ax.stairs(expected, edges, color=_FIT, linewidth=1.6, label=label)
         ax.axvline(float(fit.upper), color=_FIT, linestyle=":", label="edge of the bulk")
+    _mark_rounding(ax, values, e)
     ax.set_ylim(top=1.4 * ax.get_ylim()[1])
     ax.legend(loc="upper left", ncols=2, fontsize="small", framealpha=1)
     return ax
@@ -77,6 +79,7 @@ def tail(w: Any, /, *, title: str | None = None, ax: Any = None) -> Any:
         label = f"alpha {alpha:.2f} ± {float(fit.stderr):.2f}, KS {float(fit.ks):.3f}"
         ax.loglog(ends, size * (ends / ends[0]) ** (1 - alpha), color=_FIT, label=label)
         ax.axvline(ends[0], color=_FIT, linestyle=":", label=f"xmin {ends[0]:.3g}")
+    _mark_rounding(ax, values, e)
     ax.set_ylim(0.7, 1.5 * e.size)
     ax.legend(loc="lower left", fontsize="small", framealpha=1)
     return ax
@@ -143,7 +146,7 @@ def path(stages: RankPath, /, *, title: str | None = None, ax: Any = None) -> An
     if not isinstance(stages, RankPath):
         raise TypeError(f"stages must come from rank_path, not be {type(stages).__name__}")
     ax = _axes(ax, title, "rank", "loss")
-    ax.plot(stages.ranks, stages.losses, "o-", color=_DATA, markersize=4)
+    ax.plot(stages.ranks, stages.losses, "o-", color=_DATA, markersize=5 if len(stages) < 60 else 2)
     ax.xaxis.get_major_locator().set_params(integer=True)
     top = max(stages.losses)
     visible = [loss for loss in stages.losses if loss > 1e-6 * top]
@@ -185,15 +188,22 @@ def _as_text(labels: Iterable[Any]) -> None:
 
 
 def _eigenvalues(w: Any) -> tuple[Spectrum, Any]:
-    """The spectrum, and on the host its eigenvalues above the rounding floor."""
+    """The spectrum, and on the host its positive eigenvalues."""
     values = spectrum(w)
     if len(values.shape) > 2:
         raise ValueError(f"w must be one matrix, not a stack of shape {values.shape}")
     e = np.asarray(to_host(values.eigenvalues), float)
-    e = e[to_host(values._relative > values._floor)]
-    if not e.size or not 0 < e[-1] <= e[0] < math.inf:
+    if not 0 < e[0] < math.inf:
         raise ValueError("nothing to plot: the eigenvalues are all zero, or out of range")
-    return values, e
+    return values, e[e > 0]
+
+
+def _mark_rounding(ax: Any, values: Spectrum, e: Any) -> None:
+    """Shade what the fits take for rounding, where that is more than the odd eigenvalue."""
+    floor, (left, right) = e[0] * float(values._floor[0]) ** 2, ax.get_xlim()
+    if floor > max(left, np.quantile(e, 0.2)):
+        ax.axvspan(left, floor, color=_ROUNDING, zorder=0, label="within rounding")
+        ax.set_xlim(left, right)
 
 
 def _check_metric(metric: str, has_base: bool) -> None:
@@ -283,7 +293,7 @@ def _distinct_parts(sources: list[str]) -> list[str]:
 def _name_ticks(ax: Any, labels: list[str]) -> None:
     step = -(-len(labels) // 16)
     shown = [_clipped(label) for label in labels[::step]]
-    is_crowded = sum(len(label) + 2 for label in shown) > 60
+    is_crowded = sum(len(label) + 2 for label in shown) > 72
     slant = {"rotation": 30, "ha": "right", "rotation_mode": "anchor"} if is_crowded else {}
     ax.set_xticks(range(0, len(labels), step), shown, parse_math=False, usetex=False, **slant)
 

@@ -1,20 +1,24 @@
 """One matrix to measure. A job reads its own tensors, and hands back only a row or a reason."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from .._arrays.backend import Array
-from .._arrays.dtypes import is_integral
+from .._arrays.backend import Array, namespace, to_host
+from .._arrays.blocks import spans
 from .._spectral.measure import measure
-from .._spectral.spectrum import Spectrum
+from .._spectral.spectrum import Spectrum, spectrum
 from .layers import Layer, Product, Skip, Weight, layers_in
 from .names import counterparts, first_line, matches, natural_key
 from .tensors import Tensor
 from .update import Difference, update_of
 
 Row = dict[str, Any]
+
+_SMALL, _BATCH = 2**16, 2**19  # entries of a matrix that is worth stacking, and of a stack
 
 
 @dataclass(frozen=True)
@@ -42,7 +46,7 @@ class Job:
     def cost(self) -> int:
         """In proportion to the time: the Gram matrix, its eigenvalues, and the fits."""
         long, short = self._sides
-        return long * short * (short + 64) + 3 * short**3 + 2**25
+        return long * short * (short + 64) + 3 * short**3 + 2**22
 
     @property
     def memory(self) -> int:
@@ -62,24 +66,46 @@ class Job:
 
     def __call__(self) -> Row | Skip:
         try:
-            return self._row()
+            if not self.is_update:
+                return self.row(_numbers(self.layer.spectrum()))
+            update = update_of(self.layer, self.base)
+            size = {"relative_norm": update.relative_norm, "near_rounding": update.near_rounding}
+            return self.row(_numbers(update.spectrum) | size)
         except Exception as error:  # one bad tensor never stops a scan
             return Skip(self.name, first_line(error).removeprefix("it "))
 
-    def _row(self) -> Row:
-        layer, flags = self.layer, {}
-        if self.is_update:
-            update = update_of(layer, self.base)
-            values, relative_norm = update.spectrum, _finite(update.relative_norm)
-            flags = {"relative_norm": relative_norm, "near_rounding": update.near_rounding}
-        else:
-            values = layer.spectrum()
-        metrics = {
-            key: int(value) if is_integral(value) else _finite(float(value))
-            for key, value in measure(values).items()
-        }
+    def row(self, metrics: Row) -> Row:
+        layer, values = self.layer, {key: _finite(value) for key, value in metrics.items()}
         how = {"dtype": layer.tensors[0].dtype, "read_as": layer.read_as}
-        return {"name": layer.name, "shape": layer.shape, **metrics, **flags, **how}
+        return {"name": layer.name, "shape": layer.shape, **values, **how}
+
+
+def batches(jobs: Sequence[Job]) -> Iterator[list[int]]:
+    """The positions of the jobs, with small matrices of one shape and dtype together."""
+    alike = defaultdict(list)
+    for index, job in enumerate(jobs):
+        is_plain = isinstance(job.layer, Weight) and job.on_host and not job.is_update
+        if is_plain and math.prod(job.layer.shape) <= _SMALL:
+            alike[job.layer.shape, job.layer.tensors[0].dtype].append(index)
+        else:
+            yield [index]
+    for (shape, _), indices in alike.items():
+        most = min(_BATCH // math.prod(shape), 256)
+        yield from (indices[part] for part in spans(len(indices), most))
+
+
+def run_batch(jobs: Sequence[Job]) -> list[Row | Skip]:
+    """As one stack, which spares Python's overhead; one by one if any of them is bad."""
+    if len(jobs) > 1:
+        with suppress(Exception):
+            matrices = [job.layer.matrix() for job in jobs]
+            columns = _numbers(spectrum(namespace(matrices[0]).stack(matrices)))
+            return [job.row({k: v[i] for k, v in columns.items()}) for i, job in enumerate(jobs)]
+    return [job() for job in jobs]
+
+
+def _numbers(values: Spectrum) -> Row:
+    return {key: to_host(value).tolist() for key, value in measure(values).items()}
 
 
 def _finite(value: float) -> float:

@@ -17,7 +17,7 @@ BIAS = "a bias, not a weight matrix"
 SCALES = "quantisation scales, not a weight"
 
 _FLOAT = re.compile(r"b?float(16|32|64|128)|complex\d+")
-_QUANTISED = re.compile(r"q?u?int\d+|float[468]\w*")
+_QUANTISED = re.compile(r"q?u?int\d+|float[468](_\w+)?")
 _BUFFERS = re.compile(
     r"(\w+_)?mask|masked_bias|(position|token_type)_ids|inv_freq|freqs_cis|(cos|sin)_cached"
     r"|running_(mean|var)|num_batches_tracked|relative_(position_index|coords_table)"

@@ -32,7 +32,8 @@ class Difference:
 
     def __init__(self, a: Array, b: Array) -> None:
         self.a, self.b = a, b
-        self.shape, self.dtype, self.device = a.shape, working_dtype(a), a.device
+        self.shape, self.device = a.shape, a.device
+        self.dtype = like(0, a, working_dtype(a)).dtype
 
     def __array_namespace__(self, api_version: str | None = None) -> Namespace:
         return namespace(self.a)

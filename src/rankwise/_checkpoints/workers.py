@@ -6,37 +6,41 @@ from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any, ClassVar
 
 from .._arrays.threads import core_count
-from .jobs import Job, Row
+from .jobs import Job, Row, batches, run_batch
 from .layers import Skip
 
 Finished = Generator[tuple[int, Row | Skip], None, None]
 
 _CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
+# A scan fills every core, and BLAS's thread counts belong to the process: scans take turns.
+_machine = threading.Lock()
 
 
 def run(jobs: Sequence[Job]) -> Finished:
     """The position and result of each job, as it finishes."""
     memory = total_memory()
     queue = []
-    for index, job in sorted(enumerate(jobs), key=lambda item: -item[1].cost):
+    for batch in batches(jobs):
+        job = jobs[batch[0]]
         if not job.on_host:  # the current device and stream belong to this thread
-            yield index, job()
+            yield batch[0], job()
         elif job.memory > memory:
             needs = f"needs {job.memory / 2**30:,.0f} GiB of memory, more than this machine has"
-            yield index, Skip(job.name, needs)
+            yield batch[0], Skip(job.name, needs)
         else:
-            queue.append((index, job))
-    # A job that outweighs the rest twice over is quicker alone, with BLAS on every core.
-    left = sum(job.cost for _, job in queue)
-    while queue and (3 * queue[0][1].cost > 2 * left or 4 * queue[0][1].memory > memory):
-        left -= queue[0][1].cost
-        yield from _in_threads([queue.pop(0)], 1)
+            queue.append((job.cost * len(batch), job.memory, batch))
+    queue.sort(reverse=True)
+    left = sum(cost for cost, _, _ in queue)
+    # What outweighs the rest twice over is quicker alone, with BLAS on every core.
+    while queue and (3 * queue[0][0] > 2 * left or 4 * queue[0][1] > memory):
+        cost, _, batch = queue.pop(0)
+        left -= cost
+        yield from _in_threads(jobs, [batch], 1)
     if queue:
-        fitting = memory // 2 // max(job.memory for _, job in queue)
-        yield from _in_threads(queue, max(1, min(core_count(), fitting)))
+        fitting = memory // 2 // max(size for _, size, _ in queue)
+        yield from _in_threads(jobs, [batch for _, _, batch in queue], min(core_count(), fitting))
 
 
 def total_memory() -> int:
@@ -48,40 +52,26 @@ def total_memory() -> int:
     return min(physical, int(limit)) if limit.isdecimal() else physical
 
 
-def _in_threads(queue: list[tuple[int, Job]], workers: int) -> Finished:
+def _in_threads(jobs: Sequence[Job], queue: list[list[int]], workers: int) -> Finished:
     """Even a single job gets a thread, so that the caller's can hear Ctrl-C."""
-    with ExitStack() as stack:
-        initializer = stack.enter_context(_Blas.borrowed()) if workers > 1 else None
-        pool = ThreadPoolExecutor(workers, "rankwise", initializer)
+    with _machine, ExitStack() as stack:
+        limit = stack.enter_context(_one_blas_thread()) if workers > 1 else None
+        pool = ThreadPoolExecutor(workers if limit else 1, "rankwise", limit)
         stack.callback(pool.shutdown, cancel_futures=True)
-        futures = {pool.submit(job): index for index, job in queue}
+        futures = {pool.submit(run_batch, [jobs[i] for i in batch]): batch for batch in queue}
         for future in as_completed(futures):
-            yield futures[future], future.result()
+            yield from zip(futures[future], future.result(), strict=True)
 
 
-class _Blas:
-    """BLAS's thread counts belong to the process: the last scan to end puts them back."""
+@contextmanager
+def _one_blas_thread() -> Iterator[Callable[[], object] | None]:
+    """Gives what each worker must call too, since some builds of BLAS count by thread.
 
-    lock: ClassVar = threading.Lock()
-    scans: ClassVar[int] = 0
-    original: ClassVar[Any] = None
+    Gives None if the limit did not take, because another thread has control of it.
+    """
+    from threadpoolctl import ThreadpoolController
 
-    @classmethod
-    @contextmanager
-    def borrowed(cls) -> Iterator[Callable[[], object]]:
-        """Gives the function by which a worker limits itself, as some builds count by thread."""
-        from threadpoolctl import ThreadpoolController
-
-        with cls.lock:
-            if cls.scans == 0:
-                blas = ThreadpoolController().select(user_api="blas")
-                cls.original = blas, blas.limit(limits=None)
-            cls.scans += 1
-        blas, limiter = cls.original
-        try:
-            yield lambda: blas.limit(limits=1)
-        finally:
-            with cls.lock:
-                cls.scans -= 1
-                if cls.scans == 0:
-                    limiter.restore_original_limits()
+    blas = ThreadpoolController().select(user_api="blas")
+    with blas.limit(limits=1):
+        is_limited = all(library["num_threads"] == 1 for library in blas.info())
+        yield (lambda: blas.limit(limits=1)) if is_limited else None
