@@ -11,8 +11,13 @@ from .names import natural_key
 from .tensors import Tensor
 
 INDEX = ".index.json"
+USUAL_FILES = [
+    stem + suffix + index
+    for suffix in READERS
+    for stem in ("model", "pytorch_model", "diffusion_pytorch_model", "adapter_model")
+    for index in ("", INDEX)
+]
 
-_USUAL_STEMS = ("model", "pytorch_model", "diffusion_pytorch_model", "adapter_model")
 _TRAINER_STATE = re.compile(r"(training_args|optimizer|scheduler|scaler|rng_state)[_0-9]*\.")
 
 
@@ -22,10 +27,9 @@ def weight_files(names: Collection[str]) -> list[str]:
         (n for n in names if n[0] != "." and not _TRAINER_STATE.match(n)), key=natural_key
     )
     for suffix in READERS:
-        for stem in _USUAL_STEMS:
-            for name in (stem + suffix + INDEX, stem + suffix):
-                if name in names:
-                    return [name]
+        for name in USUAL_FILES:
+            if name in names and name.removesuffix(INDEX).endswith(suffix):
+                return [name]
         for ending in (suffix + INDEX, suffix):
             if found := [name for name in names if name.endswith(ending)]:
                 return found

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from .extras import extra, optional
-from .folders import INDEX, shards_of, weight_files
+from .folders import INDEX, USUAL_FILES, shards_of, weight_files
 from .formats import READERS
 from .lora import ADAPTER_CONFIG
 from .names import first_line
@@ -30,16 +30,17 @@ def download(hub_id: str) -> Path:
     try:
         return _download(hub, repo, revision or None)
     except Exception as error:  # the client's errors have no common base
-        try:
-            return Path(
-                hub.snapshot_download(repo, revision=revision or None, local_files_only=True)
-            )
-        except (OSError, ValueError):
-            raise OSError(f"cannot fetch {hub_id}: {_cause(hub, error)}") from None
+        raise OSError(f"cannot fetch {hub_id}: {_cause(hub, error)}") from None
 
 
 def _download(hub: Any, repo: str, revision: str | None) -> Path:
-    names = [name for name in hub.list_repo_files(repo, revision=revision) if "/" not in name]
+    try:
+        names = [name for name in hub.list_repo_files(repo, revision=revision) if "/" not in name]
+    except Exception:
+        for name in USUAL_FILES:
+            if isinstance(path := hub.try_to_load_from_cache(repo, name, revision=revision), str):
+                return Path(path)
+        raise
     chosen = weight_files(names)
     if len(chosen) != 1:
         found = f"several models ({', '.join(chosen[:3])})" if chosen else "no weight files"

@@ -140,14 +140,14 @@ def _unfit(tensor: Tensor, quantised: set[str], is_alone: bool) -> str | None:
         return BUFFER
     if 0 in shape:
         return "empty"
-    # Packed 4-bit weights have the shape (n, 1). A lone array has no scales to miss.
-    if _QUANTISED.fullmatch(dtype) and len(shape) > 1 and not (is_alone and "int" in dtype):
+    is_data = is_alone and "int" in dtype and "weight" not in leaf  # it has no scales to miss
+    if _QUANTISED.fullmatch(dtype) and len(shape) > 1 and not is_data:  # 4-bit packs as (n, 1)
         return f"quantised or an index ({dtype}); scales are not applied, so it is not measured"
     if sum(side > 1 for side in shape) < 2:
         return VECTOR
     if not (_FLOAT.fullmatch(dtype) or "int" in dtype or dtype == "bool"):
         return f"not an array of numbers ({dtype})"
-    if _SCALES.search(leaf) and (_parent(name) in quantised or leaf.startswith("weight_")):
+    if _SCALES.search(leaf) and (_parent(name) in quantised or re.match("weight_|scales$", leaf)):
         return SCALES
     return BIAS if leaf == "bias" or leaf.endswith("proj_bias") else None
 
