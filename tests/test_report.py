@@ -108,3 +108,12 @@ def test_the_summary_says_what_to_notice(rng):
         "Under half of full rank: flat.",
     ]:
         assert sentence in summary
+
+
+def test_long_names_go_under_the_heading_of_their_block(monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
+    names = [f"decoder.block.{i}.layer.0.SelfAttention.{part}" for i in (0, 1) for part in "kq"]
+    lines = str(rw.scan(dict.fromkeys([*names, "shared"], np.eye(3)))).splitlines()
+    block = ["layer.0.SelfAttention.k", "layer.0.SelfAttention.q"]
+    expected = ["decoder.block.0", *block, "decoder.block.1", *block, "shared"]
+    assert [line.split()[0] for line in lines[1:8]] == expected

@@ -238,7 +238,7 @@ def test_without_a_connection_the_cache_serves(tensors, tmp_path, hub, monkeypat
         raise ConnectionError("no route\nand advice")
 
     monkeypatch.setattr(huggingface_hub, "list_repo_files", offline)
-    with pytest.raises(OSError, match=r"\Acannot fetch owner/name: no route\Z"):
+    with pytest.raises(OSError, match=r"\Aowner/name is no file .* failed: no route\Z"):
         rw.scan("owner/name")
     save_file(tensors, tmp_path / "model.safetensors")
     assert rw.scan("owner/name") == rw.scan(tensors)

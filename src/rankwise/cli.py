@@ -97,7 +97,8 @@ def _plot_report(args: argparse.Namespace) -> None:
         raise ValueError("a saved report is plotted alone, without other sources or --minus")
     else:
         report = Report.load(args.sources[0])
-    args.draw(report, args.metric, include=args.include, exclude=args.exclude, ax=ax)
+    title = "/".join(Path(args.sources[0]).parts[-2:]) if len(args.sources) == 1 else None
+    args.draw(report, args.metric, include=args.include, exclude=args.exclude, title=title, ax=ax)
     _save(ax.figure, args.output)
 
 

@@ -50,8 +50,11 @@ def histogram(w: Any, /, *, title: str | None = None, ax: Any = None) -> Any:
     hidden = min(values.shape) - int(np.count_nonzero(e >= edges[0]))
     labels = [f"bulk ({hidden} more off the left)" if hidden else "bulk", f"spikes: {spikes}"]
     ax.hist([e[spikes:], e[:spikes]], edges, stacked=True, color=[_MUTED, _DATA], label=labels)
-    rug = {"color": _DATA, "transform": ax.get_xaxis_transform(), "markersize": 12}
-    ax.plot(e[:spikes], [0.02] * spikes, "|", **rug)  # a bar of one is too low to see
+    pointers = {"color": _DATA, "transform": ax.get_xaxis_transform(), "zorder": 0.9}
+    lone = e[:spikes][
+        e[:spikes] > 2 * e[min(spikes, 10, e.size - 1)]
+    ]  # their bars are easy to miss
+    ax.plot(lone, [0.06] * lone.size, "v", **pointers)
     if sigma > 0:
         aspect = min(values.shape) / max(values.shape)
         expected = (min(values.shape) - spikes) * np.diff(bulk_cdf(edges / sigma**2, aspect))

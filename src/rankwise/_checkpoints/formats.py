@@ -134,6 +134,8 @@ def _pytorch(path: Path) -> Iterator[Tensor]:
         raise ValueError(f"it is damaged, or cannot be loaded as weights only{detail}") from None
     except Exception as error:  # a damaged pickle can raise anything
         detail = first_line(error).partition(". ")[0]
+        if detail.startswith("unable to mmap"):
+            raise ValueError("PyTorch cannot map a file larger than memory; shard it") from None
         raise ValueError(f"{_DAMAGED}, or is no PyTorch state dict ({detail})") from None
     if isinstance(content, Unloaded):
         raise ValueError("it holds a pickled object, which is never loaded; save its state_dict()")

@@ -30,7 +30,7 @@ def download(hub_id: str) -> Path:
     try:
         return _download(hub, repo, revision or None)
     except Exception as error:  # the client's errors have no common base
-        raise OSError(f"cannot fetch {hub_id}: {_cause(hub, error)}") from None
+        raise OSError(f"{hub_id} is no file or folder, and {_cause(hub, error)}") from None
 
 
 def _download(hub: Any, repo: str, revision: str | None) -> Path:
@@ -55,7 +55,7 @@ def _download(hub: Any, repo: str, revision: str | None) -> Path:
 
 def _cause(hub: Any, error: Exception) -> str:
     if isinstance(error, hub.errors.GatedRepoError):
-        return "the model is gated; accept its terms on the hub and log in"
+        return "on the hub it is gated; accept its terms there and log in"
     if isinstance(error, hub.errors.RepositoryNotFoundError):
-        return "it is no file or folder, and the hub has no such model that you may read"
-    return first_line(error)
+        return "the hub has no such model that you may read"
+    return f"fetching it from the hub failed: {first_line(error)}"

@@ -1,6 +1,7 @@
 """A report as text for a terminal."""
 
 import math
+import re
 import shutil
 import textwrap
 from collections.abc import Iterator
@@ -21,7 +22,8 @@ _HEADINGS = {
 }
 _WEIGHTS = ["shape", "stable_rank", "effective_rank", "hard_rank", "mp_spikes", "mp_ks", "pl_alpha"]
 _UPDATES = ["shape", "mp_spikes", "relative_norm", "stable_rank", "effective_rank", "hard_rank"]
-_FIRST_TO_GO = ["mp_ks", "hard_rank"]
+# After the first number, after the last number, and before the last part.
+_CUTS = [re.compile(rf"({head})\.(.+)") for head in (r".*?\b[0-9]+", r".*\b[0-9]+", ".+")]
 
 
 def render(rows: list[Row], skipped: list[Row], tables: bool = True) -> str:
@@ -42,23 +44,36 @@ def render(rows: list[Row], skipped: list[Row], tables: bool = True) -> str:
 
 
 def _table(rows: list[Row], short: dict[str, str], width: int) -> Iterator[str]:
-    """To make room for the names, gaps narrow, then columns go. A name is never cut."""
+    """Long names narrow the gaps, and then go under headings. A name is never cut."""
     keys = _UPDATES if "near_rounding" in rows[0] else _WEIGHTS
-    columns = {key: [_HEADINGS[key], *(_cell(row, key) for row in rows)] for key in keys}
-    sizes = {key: max(map(len, cells)) for key, cells in columns.items()}
+    columns = [[_HEADINGS[key], *(_cell(row, key) for row in rows)] for key in keys]
+    sizes = [max(map(len, cells)) for cells in columns]
     names = ["name", *(printable(short[row["name"]]) for row in rows)]
-    longest = max(map(len, names))
-    narrower = [[key for key in keys if key not in _FIRST_TO_GO[:count]] for count in (0, 1, 2)]
-    for gap, shown in [(2, keys), *((1, fewer) for fewer in narrower), (2, keys)]:
-        room = width - sum(sizes[key] + gap for key in shown)
-        if longest <= room:
-            break
-    room = max(0, min(room, longest))
-    for i, name in enumerate(names):
+    gap = 2 if max(map(len, names)) + sum(sizes) + 2 * len(keys) <= width else 1
+    room = max(width - sum(sizes) - gap * len(keys), len("name"))
+    entries = _under_headings(names, room)
+    room = max(len(name) for _, name in entries if len(name) <= room)
+    previous = ""
+    for (heading, name), *cells in zip(entries, *columns, strict=True):
+        if heading not in ("", previous):
+            yield heading
         if len(name) > room:
             yield name
-        cells = "".join(columns[key][i].rjust(sizes[key] + gap) for key in shown)
-        yield (name if len(name) <= room else "").ljust(room) + cells
+        numbers = "".join(cell.rjust(size + gap) for cell, size in zip(cells, sizes, strict=True))
+        yield (name if len(name) <= room else "").ljust(room) + numbers
+        previous = heading
+
+
+def _under_headings(names: list[str], room: int) -> list[tuple[str, str]]:
+    """(heading, rest) of each name, by the first way to cut that lets nearly all fit."""
+    if max(map(len, names)) <= room:
+        return [("", name) for name in names]
+    for cut in _CUTS:
+        found = [(cut.fullmatch(name) or _CUTS[-1].fullmatch(name), name) for name in names]
+        entries = [(m[1], f"  {m[2]}") if m else ("", name) for m, name in found]
+        if 10 * sum(len(rest) > room for _, rest in entries) <= len(entries):
+            break
+    return entries
 
 
 def _cell(row: Row, key: str) -> str:
