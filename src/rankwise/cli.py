@@ -20,7 +20,7 @@ from ._checkpoints.names import first_line, natural_key, printable, without_numb
 from ._checkpoints.report import Report
 from ._checkpoints.scan import plan_sources, scan
 from ._checkpoints.table import render
-from ._factor.solve import rank_path
+from ._factor.path import rank_path
 from ._files import atomic_write
 
 _INTERRUPTED, _PIPE_CLOSED = 130, 141  # as a shell reports SIGINT and SIGPIPE
