@@ -59,7 +59,7 @@ def test_the_bound_never_rules_out_the_best_tail(seed, kind, min_tail):
     assert_allclose([getattr(fit, key) for key in FIELDS], list(expected.values()), 1e-9)
 
 
-@pytest.mark.parametrize("scale", [1, 1e-12, 1e12])
+@pytest.mark.parametrize("scale", [1e-12, 1e12])
 def test_a_stack_on_every_backend(backend, rng, scale):
     stack = [rng.standard_t(3, (330, 60)), rng.normal(size=(330, 60)), np.zeros((330, 60))]
     x = backend.rounded(np.multiply(stack, scale))

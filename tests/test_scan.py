@@ -170,6 +170,11 @@ def test_lora_pairs_of_every_shape(rng):
     assert "No LoRA scale was found" in str(report)
 
 
+def test_two_of_three_factors_are_no_product():
+    factors = {"lora_A": np.ones((2, 5)), "lora_E": np.ones((2, 1)), "lora_B": np.ones((7, 2))}
+    assert list(rows(rw.scan({"q": factors}))) == ["q.lora_A", "q.lora_B"]
+
+
 def test_a_live_module_is_left_as_it_was(torch):
     nn = torch.nn
     model = nn.Sequential(nn.Conv2d(3, 8, 3), nn.BatchNorm2d(8), nn.Linear(9, 7), nn.Linear(9, 7))

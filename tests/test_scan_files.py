@@ -163,7 +163,7 @@ def test_a_training_checkpoint_is_read_and_its_code_never_runs(torch, tmp_path):
     optimizer.step()
     extras = {"args": argparse.Namespace(lr=1), "best": np.float64(0.5), "trap": Trap(sprung)}
     content = {"model": model.state_dict(), "opt": optimizer.state_dict(), "epoch": 3, **extras}
-    torch.save(content, tmp_path / "last.pt")
+    torch.save(content | {"history": [[1, 0.9], [2, 0.5]]}, tmp_path / "last.pt")
     report = rw.scan(tmp_path / "last.pt")
     assert report.rows == rw.scan({"model": model}).rows
     reasons = {entry["name"]: entry["reason"] for entry in report.skipped}

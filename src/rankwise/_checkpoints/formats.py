@@ -139,7 +139,7 @@ def _pytorch(path: Path) -> Iterator[Tensor]:
         raise ValueError(f"{_DAMAGED}, or is no PyTorch state dict ({detail})") from None
     if isinstance(content, Unloaded):
         raise ValueError("it holds a pickled object, which is never loaded; save its state_dict()")
-    yield from tensors_in(content, path.stem if torch.is_tensor(content) else "")
+    yield from tensors_in(content, path.stem if torch.is_tensor(content) else "", tables=False)
 
 
 def _load_weights(torch: Any, path: Path) -> Any:

@@ -19,6 +19,8 @@ _DOWN = re.compile(
     r"(?P<layer>.*?)(?:^|[._])lora[._](?:embedding_)?(?P<side>A|down)"
     r"(?P<adapter>\.(?!weight$)[^.]+)?(?:\.weight)?"
 )
+# The other factor, and a third one with which the product of the two is not the update.
+_OTHERS = {"A": ("B", "E"), "down": ("up", "mid")}
 
 
 @dataclass(frozen=True)
@@ -42,8 +44,8 @@ def pairs_in(tensors: Mapping[str, Tensor]) -> Iterator[Pair]:
         if "lora" not in name or (match := _DOWN.fullmatch(name)) is None:
             continue
         start, end = match.span("side")
-        up = tensors.get(name[:start] + {"A": "B", "down": "up"}[match["side"]] + name[end:])
-        if up is None or min(len(up.shape), len(down.shape)) < 2:
+        up, middle = (tensors.get(name[:start] + s + name[end:]) for s in _OTHERS[match["side"]])
+        if up is None or middle is not None or min(len(up.shape), len(down.shape)) < 2:
             continue
         if math.prod(up.shape[1:]) == down.shape[0]:
             alpha = tensors.get(f"{match['layer']}.alpha")

@@ -92,7 +92,7 @@ class Report:
         return render(self.rows, self.skipped)
 
     def __repr__(self) -> str:
-        return f"Report({len(self.rows)} rows, {len(self.skipped)} skipped)"
+        return f"Report(rows: {len(self.rows)}, skipped: {len(self.skipped)})"
 
 
 def _or_none(value: Any) -> Any:

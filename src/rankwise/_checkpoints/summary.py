@@ -61,7 +61,7 @@ def _of_weights(rows: list[Row]) -> Iterator[str]:
     if len(fitted) > 1:
         alphas = sorted(fitted, key=itemgetter("pl_alpha"))
         heavy, light = (f"{row['pl_alpha']:.2f} ({row['name']})" for row in (alphas[0], alphas[-1]))
-        yield f"- Tails run from heavy, alpha {heavy}, to light, {light}."
+        yield f"- Alpha runs from {heavy}, the heaviest tail, to {light}."
     if len(fitted) < len(rows):
         short = [row for row in rows if math.isnan(row["pl_alpha"])]
         yield f"- Tail too short to fit alpha: {_some(short)}."

@@ -45,18 +45,21 @@ def is_module(value: object) -> bool:
     return torch is not None and isinstance(value, torch.nn.Module)
 
 
-def tensors_in(value: Any, name: str = "") -> Iterator[Tensor]:
-    """The arrays in nested mappings, lists and modules, named by their dotted paths."""
+def tensors_in(value: Any, name: str = "", tables: bool = True) -> Iterator[Tensor]:
+    """The arrays in nested mappings, lists and modules, named by their dotted paths.
+
+    With `tables`, a list of lists of numbers is an array too.
+    """
     if is_module(value):
         yield from _of_module(value, name)
     elif isinstance(value, Mapping):
         is_optimizer = "param_groups" in value and "state" in value
         for key, item in value.items():
-            for tensor in tensors_in(item, _join(name, key)):
+            for tensor in tensors_in(item, _join(name, key), tables):
                 yield replace(tensor, unfit=OPTIMIZER) if is_optimizer else tensor
-    elif isinstance(value, (list, tuple)) and not _is_table(value):
+    elif isinstance(value, (list, tuple)) and not (tables and _is_table(value)):
         for index, item in enumerate(value):
-            yield from tensors_in(item, _join(name, index))
+            yield from tensors_in(item, _join(name, index), tables)
     elif isinstance(value, Unloaded):
         yield Tensor(name, unfit="a pickled object, which is never loaded")
     elif not (value is None or isinstance(value, (str, bytes, Number))):
