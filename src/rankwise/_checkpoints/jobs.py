@@ -1,0 +1,156 @@
+"""One matrix to measure. A job reads its own tensors, and hands back only a row or a reason."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from .._arrays.backend import Array, namespace, to_host
+from .._arrays.blocks import spans
+from .._spectral.measure import measure
+from .._spectral.spectrum import Spectrum, spectrum
+from .layers import Layer, Product, Skip, Weight, layers_in
+from .names import counterparts, first_line, matches, natural_key
+from .tensors import Tensor
+from .update import Difference, update_of
+
+Row = dict[str, Any]
+
+_SMALL, _BATCH = 2**16, 2**19  # entries of a matrix that is worth stacking, and of a stack
+
+
+@dataclass(frozen=True)
+class Job:
+    layer: Layer
+    is_update: bool = False
+    base: Layer | None = None
+
+    @property
+    def name(self) -> str:
+        return self.layer.name
+
+    @property
+    def on_host(self) -> bool:
+        return all(tensor.on_host for tensor in self.layer.tensors)
+
+    @property
+    def _sides(self) -> tuple[int, int]:
+        """The shape of the tall matrix that is decomposed."""
+        if isinstance(self.layer, Product):
+            return sum(self.layer.shape), self.layer.pair.down.shape[0]
+        return max(self.layer.shape), min(self.layer.shape)
+
+    @property
+    def cost(self) -> int:
+        """In proportion to the time: the Gram matrix, its eigenvalues, and the fits."""
+        long, short = self._sides
+        return long * short * (short + 64) + 3 * short**3 + 2**22
+
+    @property
+    def memory(self) -> int:
+        """The bytes that the Gram route needs: three square matrices and a block of rows."""
+        long, short = self._sides
+        return 8 * short * (3 * short + min(long, 4096) * (3 if self.is_update else 1))
+
+    def spectrum(self) -> Spectrum:
+        return (
+            update_of(self.layer, self.base).spectrum if self.is_update else self.layer.spectrum()
+        )
+
+    def matrix(self) -> Array:
+        if self.base is None:
+            return self.layer.matrix()
+        return Difference(self.layer.matrix(), self.base.matrix())[:, :]
+
+    def __call__(self) -> Row | Skip:
+        try:
+            if not self.is_update:
+                return self.row(_numbers(self.layer.spectrum()))
+            update = update_of(self.layer, self.base)
+            size = {"relative_norm": update.relative_norm, "near_rounding": update.near_rounding}
+            return self.row(_numbers(update.spectrum) | size)
+        except Exception as error:  # one bad tensor never stops a scan
+            return Skip(self.name, first_line(error).removeprefix("it "))
+
+    def row(self, metrics: Row) -> Row:
+        layer, values = self.layer, {key: _finite(value) for key, value in metrics.items()}
+        how = {"dtype": layer.tensors[0].dtype, "read_as": layer.read_as}
+        return {"name": layer.name, "shape": layer.shape, **values, **how}
+
+
+def batches(jobs: Sequence[Job]) -> Iterator[list[int]]:
+    """The positions of the jobs, with small matrices of one shape and dtype together."""
+    alike = defaultdict(list)
+    for index, job in enumerate(jobs):
+        is_plain = isinstance(job.layer, Weight) and job.on_host and not job.is_update
+        if is_plain and math.prod(job.layer.shape) <= _SMALL:
+            alike[job.layer.shape, job.layer.tensors[0].dtype].append(index)
+        else:
+            yield [index]
+    for (shape, _), indices in alike.items():
+        most = min(_BATCH // math.prod(shape), 256)
+        yield from (indices[part] for part in spans(len(indices), most))
+
+
+def run_batch(jobs: Sequence[Job]) -> list[Row | Skip]:
+    """As one stack, which spares Python's overhead; one by one if any of them is bad."""
+    if len(jobs) > 1:
+        with suppress(Exception):
+            matrices = [job.layer.matrix() for job in jobs]
+            columns = _numbers(spectrum(namespace(matrices[0]).stack(matrices)))
+            return [job.row({k: v[i] for k, v in columns.items()}) for i, job in enumerate(jobs)]
+    return [job() for job in jobs]
+
+
+def _numbers(values: Spectrum) -> Row:
+    return {key: to_host(value).tolist() for key, value in measure(values).items()}
+
+
+def _finite(value: float) -> float:
+    """JSON has one mark for no number. Always the same NaN object, so equal rows compare equal."""
+    return value if math.isfinite(value) else math.nan
+
+
+def plan(
+    tensors: Mapping[str, Tensor],
+    include: Sequence[str] = (),
+    exclude: Sequence[str] = (),
+    base: Mapping[str, Tensor] | None = None,
+) -> list[Job | Skip]:
+    """What to do with each selected tensor, in natural order."""
+    entries = sorted(layers_in(tensors), key=lambda entry: natural_key(entry.name))
+    steps = _jobs(entries) if base is None else _updates(entries, list(layers_in(base)))
+    return [
+        step
+        for entry, step in zip(entries, steps, strict=True)
+        if (not include or _is_named(entry, include)) and not _is_named(entry, exclude)
+    ]
+
+
+def _is_named(entry: Layer | Skip, patterns: Sequence[str]) -> bool:
+    names = {entry.name, *(t.name for t in (() if isinstance(entry, Skip) else entry.tensors))}
+    return any(name in patterns or matches(name, patterns) for name in names)
+
+
+def _jobs(entries: list[Layer | Skip]) -> Iterator[Job | Skip]:
+    return (entry if isinstance(entry, Skip) else Job(entry) for entry in entries)
+
+
+def _updates(entries: list[Layer | Skip], bases: list[Layer | Skip]) -> Iterator[Job | Skip]:
+    by_name = {base.name: base for base in bases}
+    partners = counterparts([entry.name for entry in entries], by_name)
+    for entry in entries:
+        base = by_name[partners[entry.name]] if entry.name in partners else None
+        if isinstance(entry, Skip):
+            yield entry
+        elif isinstance(base, Skip):
+            yield Skip(entry.name, f"in the base: {base.reason}")
+        elif base is None or type(base) is not type(entry):
+            is_weight = isinstance(entry, Weight)
+            yield Skip(entry.name, "not in the base") if is_weight else Job(entry, True)
+        elif base.shape != entry.shape:
+            yield Skip(entry.name, f"its shape is {entry.shape}, but {base.shape} in the base")
+        else:
+            yield Job(entry, True, base)
