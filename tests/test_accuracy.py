@@ -81,6 +81,8 @@ def test_a_stack_is_measured_matrix_by_matrix(backend, rng, monkeypatch, block):
     stack = [scale * make(rng, (60, 60)) for make, scale in zip(kinds, scales, strict=True)]
     singles = [rw.measure(matrix.astype(backend.dtype)) for matrix in stack]
     expected = {key: np.reshape([one[key] for one in singles], (2, 3)) for key in singles[0]}
+    if not backend.has_float64:
+        del expected["pl_xmin"]  # a squared quantity may leave the range of float32
     assert_metrics(backend, rw.measure(backend.array(np.reshape(stack, (2, 3, 60, 60)))), expected)
 
 

@@ -80,7 +80,7 @@ class Chunked:
 
 
 def _run(work: Callable[..., Any], chunk: Array, *along: Array) -> Any:
-    with computing_on(chunk), single_threaded_blas():  # Dask has a thread for each core
+    with computing_on(chunk):
         return work(chunk, *along)
 
 
@@ -93,5 +93,6 @@ def _compute(tasks: list[Any]) -> list[Any]:
     import dask
 
     # A graph carries a thin factor at most, which has to travel somehow.
-    with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1TB"}):
+    quiet = dask.config.set({"distributed.admin.large-graph-warning-threshold": "1TB"})
+    with quiet, single_threaded_blas():  # Dask has a thread of its own for each core
         return list(dask.compute(*tasks))

@@ -80,7 +80,7 @@ def stored_entries(x: Array) -> Array:
     return a.data[: a.nnz, None] if a.nnz else namespace(x).zeros((1, 1), dtype=x.dtype)
 
 
-def threads_for_products(x: Array) -> AbstractContextManager[None]:
+def threads_for_products(x: Array) -> AbstractContextManager[object]:
     """The context for a run of products with x. Idle BLAS threads spin, and slow the kernel."""
     in_kernel = isinstance(x, Sparse) and uses_kernel(x.compressed.data)
     return single_threaded_blas() if in_kernel else nullcontext()

@@ -5,14 +5,13 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, partial
 from typing import Any, TypeVar
 
 Part = TypeVar("Part")
 Result = TypeVar("Result")
 
-_lock = threading.Lock()
-_holders: list[Any] = []  # one entry for each caller inside `single_threaded_blas`
+_control = threading.Lock()
 
 
 def core_count() -> int:
@@ -39,14 +38,18 @@ def _blas() -> Any:
 
 
 @contextmanager
-def single_threaded_blas() -> Iterator[None]:
-    """One BLAS thread for the process. The last caller to leave restores the count."""
-    with _lock:
-        _holders.append(_holders[0] if _holders else _blas().limit(limits=1))
+def single_threaded_blas() -> Iterator[Callable[[], object] | None]:
+    """Hold BLAS to one thread, and restore its count afterwards.
+
+    Gives what worker threads must call too, since some builds count by thread. The count mostly
+    belongs to the process, so while one caller controls it, others change nothing and get None.
+    """
+    if not _control.acquire(blocking=False):
+        yield None
+        return
     try:
-        yield
+        with _blas().limit(limits=1):
+            is_limited = all(library["num_threads"] == 1 for library in _blas().info())
+            yield partial(_blas().limit, limits=1) if is_limited else None
     finally:
-        with _lock:
-            limiter = _holders.pop()
-            if not _holders:
-                limiter.restore_original_limits()
+        _control.release()

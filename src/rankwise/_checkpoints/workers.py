@@ -2,12 +2,12 @@
 
 import os
 import threading
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Generator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from pathlib import Path
 
-from .._arrays.threads import core_count
+from .._arrays.threads import core_count, single_threaded_blas
 from .jobs import Job, Row, batches, run_batch
 from .layers import Skip
 
@@ -55,23 +55,9 @@ def total_memory() -> int:
 def _in_threads(jobs: Sequence[Job], queue: list[list[int]], workers: int) -> Finished:
     """Even a single job gets a thread, so that the caller's can hear Ctrl-C."""
     with _machine, ExitStack() as stack:
-        limit = stack.enter_context(_one_blas_thread()) if workers > 1 else None
+        limit = stack.enter_context(single_threaded_blas()) if workers > 1 else None
         pool = ThreadPoolExecutor(workers if limit else 1, "rankwise", limit)
         stack.callback(pool.shutdown, cancel_futures=True)
         futures = {pool.submit(run_batch, [jobs[i] for i in batch]): batch for batch in queue}
         for future in as_completed(futures):
             yield from zip(futures[future], future.result(), strict=True)
-
-
-@contextmanager
-def _one_blas_thread() -> Iterator[Callable[[], object] | None]:
-    """Gives what each worker must call too, since some builds of BLAS count by thread.
-
-    Gives None if the limit did not take, because another thread has control of it.
-    """
-    from threadpoolctl import ThreadpoolController
-
-    blas = ThreadpoolController().select(user_api="blas")
-    with blas.limit(limits=1):
-        is_limited = all(library["num_threads"] == 1 for library in blas.info())
-        yield (lambda: blas.limit(limits=1)) if is_limited else None
