@@ -156,3 +156,16 @@ def test_in_place_needs_writable_floats(v, message):
     with pytest.raises((ValueError, TypeError), match=message):
         rw.threshold_and_balance(u, v, 1, 0, inplace=True)
     assert u == 1
+
+
+def test_in_place_refuses_an_expanded_tensor(torch):
+    u, v = torch.ones(2, 1), torch.full((1, 1), 4.0).expand(3, 1)
+    with pytest.raises(ValueError, match="v to be writable"):
+        rw.threshold_and_balance(u, v, 1, 0, inplace=True)
+    assert u.tolist() == [[1], [1]]
+
+
+def test_a_missing_value_in_a_data_frame():
+    frame = pytest.importorskip("pandas").DataFrame([[1, None], [2, 3]], dtype="Int64")
+    with pytest.raises(ValueError, match=r"x holds NaN.*complete"):
+        rw.factorize(frame, rank=1)

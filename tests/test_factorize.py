@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import reference
 from numpy.testing import assert_allclose
+from scipy import sparse
 
 import rankwise as rw
 
@@ -53,7 +54,9 @@ def test_a_pair_worth_exactly_its_penalty_goes(backend, value):
 @pytest.mark.parametrize("rule", [{"lam": 0}, {"rank": 10}, {"energy": 1}], ids=str)
 def test_rounding_earns_no_pair(backend, rng, rule):
     x = backend.array(reference.with_spectrum(rng, (16, 13), VALUES))
-    assert rw.factorize(x, **rule).rank == 6
+    fit = rw.factorize(x, **rule)
+    assert fit.rank == 6
+    assert ("under rounding" in fit.set_by) == ("rank" in rule)
     capped = rw.factorize(x, max_rank=3, **rule)
     assert (capped.rank, capped.set_by) == (3, "max_rank=3")
 
@@ -202,3 +205,16 @@ def test_progress_is_shown_only_when_asked(rng, capsys):
     assert "products" in capsys.readouterr().err
     rw.rank_path(x, [0, 1], eta=0.001, steps=40, max_rank=2, progress=True)
     assert "80/80" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("side", "rule"), [(2000, {"lam": 3.99}), (1000, {"lam": 3.998}), (600, {"rank": 3})], ids=str
+)
+def test_values_that_crowd_at_the_top(side, rule):
+    """The second difference, whose singular values are known."""
+    x = sparse.diags_array([1.0, -2.0, 1.0], offsets=[-1, 0, 1], shape=(side, side))
+    squares = (2 + 2 * np.cos(np.pi * np.arange(1, side + 1) / (side + 1))) ** 2
+    lam = rule.get("lam", 0)
+    rank = rule.get("rank", np.sum(squares > 4 * lam))
+    least = squares[rank:].sum() / 2 + 2 * lam * rank
+    assert rw.factorize(x, **rule).objective == pytest.approx(least, rel=1e-6)

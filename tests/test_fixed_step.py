@@ -126,3 +126,9 @@ def test_repeated_steps_raise_before_they_return_nan(backend, problem):
 
     with pytest.raises(ValueError, match=r"eta=1 .*Try eta=0\.06"):
         diverge(*map(backend.array, problem))
+
+
+def test_a_step_that_swings_for_ever_is_divergence():
+    init = (0.5 * np.eye(3),) * 2
+    with pytest.raises(ValueError, match=r"eta=0\.22 .*Try eta=0\.05"):
+        rw.rank_path(np.diag([10.0, 4, 1]), [0], init=init, eta=0.22, steps=300)

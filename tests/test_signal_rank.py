@@ -186,3 +186,40 @@ def test_sparse_counts(rng):
 def test_a_spectrum_is_refused():
     with pytest.raises(TypeError, match="w must be the matrix"):
         rw.signal_rank(rw.spectrum(np.eye(3)))
+
+
+def table(rng, shape, deviations=1.0, size=1.0):
+    return size * low_rank(rng, shape, 3) + rng.normal(size=shape) * deviations
+
+
+AWKWARD = {
+    "very-tall": lambda rng: table(rng, (20_000, 20), np.linspace(1, 3, 20), 5),
+    "a-column-in-other-units": lambda rng: table(rng, (300, 100)) * np.r_[1e4, np.ones(99)],
+    "quiet-columns": lambda rng: table(rng, (300, 100), np.repeat([0.01, 1], [20, 80])),
+    "noise-free-columns": lambda rng: table(rng, (300, 100), np.repeat([0, 1], [5, 95])),
+}
+
+
+@pytest.mark.parametrize("make", AWKWARD.values(), ids=AWKWARD)
+def test_awkward_columns(rng, make):
+    assert share(3, lambda: make(rng), 10) >= 0.9
+
+
+def test_dependent_lines_do_not_make_noise_clean(rng):
+    """Each adds at most the one direction that it really is."""
+    x = table(rng, (300, 100))
+    for extra in (x[:, :1], np.ones((300, 2)), x[:, :3].sum(axis=1, keepdims=True)):
+        assert rw.signal_rank(np.hstack([x, extra])) in (3, 4)
+    assert rw.signal_rank(rng.poisson(0.005, (600, 300))) in (0, 1)
+
+
+@pytest.mark.parametrize("shape", [(45, 45), (60, 44), (300, 60)])
+def test_clean_data_whose_spectrum_resembles_noise(rng, shape):
+    rank = min(shape) - 1
+    assert rw.signal_rank(reference.with_spectrum(rng, shape, np.linspace(1, 0.02, rank))) == rank
+
+
+def test_a_flat_quarter_of_the_spectrum_is_no_bulk():
+    assert rw.signal_rank(np.kron(np.eye(256), np.ones((4, 4)))) == 256
+    with pytest.raises(ValueError, match=r"do not end in a bulk.*rank="):
+        rw.signal_rank(sparse.eye_array(17_000))

@@ -73,6 +73,8 @@ def as_result(x: Array) -> Array:
 
 def is_writable(x: Array) -> bool:
     """Whether item assignment works on x."""
+    if compat.is_torch_array(x):  # an expanded tensor has many entries in one place
+        return all(step or side < 2 for step, side in zip(x.stride(), x.shape, strict=True))
     return x.flags.writeable if isinstance(x, np.ndarray) else compat.is_writeable_array(x)
 
 

@@ -31,6 +31,8 @@ def as_array(value: Any, name: str) -> Array:
         return x
     if dtype_name(x) == "object":  # such as a data frame that mixes floats and booleans
         try:
+            if hasattr(value, "isna"):  # pandas has its own mark for a missing value
+                x = np.where(value.isna(), np.nan, x)
             return x.astype(np.float64)
         except (TypeError, ValueError) as error:
             raise TypeError(f"{name} must hold numbers only: {error}") from None
@@ -194,9 +196,12 @@ def as_numbers(
 
 def as_count(value: Any, name: str, *, least: int = 0) -> int:
     """A whole number, `least` or more."""
-    if isinstance(value, bool) or not hasattr(value, "__index__"):
-        raise TypeError(f"{name} must be an integer, not {type(value).__name__}")
-    count = operator.index(value)
+    try:
+        if isinstance(value, bool):
+            raise TypeError
+        count = operator.index(value)
+    except TypeError:
+        raise TypeError(f"{name} must be an integer, got {value!r}") from None
     if count < least:
         raise ValueError(f"{name} must be at least {least}, got {count}")
     return count

@@ -50,6 +50,8 @@ class Sparse:
 
     def __matmul__(self, dense: Array) -> Array:
         a = self.compressed
+        if dense.shape[1] == 0:  # cuSPARSE promises nothing for an empty operand
+            return namespace(dense).zeros((self.shape[0], 0), dtype=dense.dtype)
         if uses_kernel(dense) and a.dtype == dense.dtype and a.dtype.kind == "f":
             return _kernel_product(a, np.ascontiguousarray(dense))
         return a @ dense

@@ -1,7 +1,8 @@
 """The reference method: gradient steps of one fixed size, each followed by the threshold."""
 
+import math
 from collections.abc import Iterator
-from functools import lru_cache
+from functools import cache, lru_cache
 
 from .._arrays.backend import Array, computing_on, like, matmul_for, namespace, sum_squares
 from .._arrays.dtypes import promote, widen
@@ -15,6 +16,8 @@ from .pairs import as_factors
 from .problem import MISSING_ADVICE, check_fit
 from .rescale import rescale
 from .result import Factorization
+
+_LONG_RUN = 50  # steps: enough to grow from a small start to where an unstable step shows
 
 
 def factor_step(
@@ -82,8 +85,14 @@ def fixed_step_stages(
 
     improve = step if tick is no_tick else counted
     first = u, v
+
+    @cache
+    def is_unstable() -> bool:
+        frobenius = math.sqrt(matrix.energy) * matrix.root * matrix.root
+        return eta * frobenius > 2 and eta * _top(matrix) > 2
+
     smooth = _Fit(matrix, u, v, mu).smooth
-    for lam in lambdas:
+    for stage, lam in enumerate(lambdas, 1):
         pairs = u.shape[1]
         try:
             u, v = descend(improve, u, v, lam, steps)
@@ -93,8 +102,10 @@ def fixed_step_stages(
         # A step that is small enough never raises the objective.
         saved = 2 * (pairs - u.shape[1]) * matrix.per_squared_unit(lam) if pairs > u.shape[1] else 0
         rose = not fit.smooth <= smooth + saved + 100 * matrix.eps * (matrix.energy + smooth)
-        collapsed = pairs > 0 == u.shape[1] and eta * _top(matrix) > 2
-        if rose or collapsed:
+        # Past eta s_1 = 2 the optimum repels: the run collapses, or swings for ever.
+        converged, taken = fit.is_stationary(), stage * steps
+        suspect = (pairs > 0 == u.shape[1]) or (not converged and taken >= _LONG_RUN)
+        if rose or (suspect and is_unstable()):
             raise _divergence(matrix, *first, eta, mu)
         smooth = fit.smooth
         yield Factorization(
@@ -105,7 +116,7 @@ def fixed_step_stages(
             loss=matrix.squared(fit.loss),
             objective=matrix.squared(smooth) + 2 * lam * u.shape[1],
             energy=matrix.share_explained(fit.loss),
-            converged=fit.is_stationary(),
+            converged=converged,
             set_by=f"lam={lam:g}",
         )
 

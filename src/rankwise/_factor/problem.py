@@ -3,7 +3,8 @@
 from itertools import pairwise
 from typing import Any
 
-from .._arrays.backend import Array, to_host
+from .._arrays.backend import Array, computing_on, to_host
+from .._arrays.dtypes import widen
 from .._arrays.intake import as_array, as_count, as_number, check_finite, check_together
 from .pairs import as_factors
 from .result import Factorization
@@ -44,7 +45,8 @@ def as_lambdas(lambdas: Any) -> list[float]:
     array = as_array(lambdas, "lambdas")
     if array.ndim != 1 or array.shape[0] == 0:
         raise ValueError(f"lambdas must be a list of one or more numbers, got shape {array.shape}")
-    values = [as_number(lam, "lambdas") for lam in to_host(array).tolist()]
+    with computing_on(array):
+        values = [as_number(lam, "lambdas") for lam in to_host(widen(array)).tolist()]
     for first, second in pairwise(values):
         if first > second:
             raise ValueError(f"lambdas must be sorted in rising order, got {first} before {second}")

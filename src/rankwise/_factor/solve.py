@@ -65,6 +65,12 @@ def factorize(
         (found,) = optimum.ranks([0.0 if shrink else matrix.per_squared_unit(lam)])
         if found == max_rank and found < most:
             set_by = f"max_rank={max_rank}"
+        elif rank is not None and found < most:
+            set_by += (
+                f" less the pairs under {'the noise' if shrink else 'mu' if mu else 'rounding'}"
+            )
+        elif energy is not None and (mu or shrink):
+            set_by += " before shrinking"
         return optimum.result(found, lam, set_by)
 
 

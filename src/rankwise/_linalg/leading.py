@@ -165,8 +165,9 @@ def _allowed_errors(block: Subspace, wanted: Wanted, count: int) -> Floats | Non
         # The threshold stopped the count: the next value must be shown to lie under it too.
         room = wanted.above**2 - values[count]
         clear = rest + rounding <= wanted.above**2 or block.hidden_share() * wanted.above**2 <= room
-        if not (clear or block.errors[count] <= budget):
-            allowed, done = np.append(allowed, budget), False
+        share = budget / block.size  # if it crosses the threshold, so may those after it
+        if not (clear or block.errors[count] <= share):
+            allowed, done = np.append(allowed, share), False
     return None if done else allowed
 
 

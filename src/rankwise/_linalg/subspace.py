@@ -134,11 +134,17 @@ class Subspace:
         report = to_host(xp.stack([xp.flip(values), squares])).astype(np.float64)
         resolution = max(report[0, 0], 1e-30) * float(xp.finfo(values.dtype).eps)
         self.values = np.maximum(report[0], resolution)
-        # Kato-Temple: the squared residual over the gap to the eigenvalues outside the block.
-        # Inside a cluster, where the residual rivals the gap, that gap is too hopeful.
-        gaps = np.maximum(self.values - self.values[-1], resolution)
-        self.errors = report[1] / gaps * (1 + 3 * np.minimum(np.sqrt(report[1]) / gaps, 1))
+        self.errors = self._estimate_errors(np.sqrt(report[1]), resolution)
         self._vectors, self._images = cast(vectors, block.dtype), cast(images, block.dtype)
+
+    def _estimate_errors(self, residuals: Floats, resolution: float) -> Floats:
+        """Kato and Temple: the squared residual over the gap to the values outside the block."""
+        gaps = np.maximum(self.values - self.values[-1], resolution)
+        # That gap is too hopeful inside a cluster, where the residual rivals it...
+        errors = residuals**2 / gaps * (1 + 3 * np.minimum(residuals / gaps, 1))
+        # ...and may not be there at all while the last value can still rise past this one.
+        is_clear = self.values * max(1 - self.hidden_share(), 0.25) > self.values[-1]
+        return np.where(is_clear, errors, np.maximum(errors, residuals))
 
     def errors_of_basis(self) -> Floats:
         """`errors` after the further product in `basis`, which counts when a gap is wide."""

@@ -47,12 +47,14 @@ def tracy_widom_quantile(alpha: float, is_complex: bool) -> float:
     return float(np.polyval(coefficients, -NormalDist().inv_cdf(alpha)))
 
 
-def noise_edges(m: int, n: int, alpha: float, is_complex: bool) -> NDArray[Any]:
-    """For each k < min(m, n), the s_1^2 that (m - k, n - k) unit noise exceeds with chance alpha.
+def edge_law(m: Any, n: Any) -> tuple[Any, Any]:
+    """The centre and scale of s_1^2 for unit noise, after Johnstone (2001)."""
+    a, b = np.sqrt(m), np.sqrt(n)
+    return (a + b) ** 2, (a + b) * np.cbrt(1 / a + 1 / b)
 
-    Centre and scale follow Johnstone (2001), with Ma's (2012) half-step for real entries.
-    """
-    removed = np.arange(min(m, n)) + (0.0 if is_complex else 0.5)
-    a, b = np.sqrt(m - removed), np.sqrt(n - removed)
-    scale = (a + b) * np.cbrt(1 / a + 1 / b)
-    return (a + b) ** 2 + tracy_widom_quantile(alpha, is_complex) * scale
+
+def noise_edges(m: int, n: int, alpha: float, is_complex: bool) -> NDArray[Any]:
+    """For each k < min(m, n), the s_1^2 that (m - k, n - k) unit noise tops with chance alpha."""
+    removed = np.arange(min(m, n)) + (0.0 if is_complex else 0.5)  # the half is Ma's (2012)
+    centre, scale = edge_law(m - removed, n - removed)
+    return centre + tracy_widom_quantile(alpha, is_complex) * scale

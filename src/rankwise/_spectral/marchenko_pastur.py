@@ -59,7 +59,7 @@ def mp_fit(w: Any, /, *, sigma: Any = None, alpha: float = DEFAULT_ALPHA) -> MPF
         xp, long_side = namespace(s), values._long_side
         aspect = s.shape[-1] / long_side
         if sigma is None:
-            variance, spikes = estimate_noise(values, alpha)
+            variance, spikes = _estimate_noise(values, alpha)
             sigma = values._absolute(xp.sqrt(variance[..., 0]))
         else:
             sigma = as_numbers(sigma, "sigma", values.shape[:-2], s) * xp.ones_like(s[..., 0])
@@ -96,7 +96,7 @@ def as_alpha(value: Any) -> float:
     return alpha
 
 
-def estimate_noise(values: Spectrum, alpha: float) -> tuple[Array, Array]:
+def _estimate_noise(values: Spectrum, alpha: float) -> tuple[Array, Array]:
     """The noise variance of one entry over s_1^2, and the spike count, with shapes (..., 1).
 
     The median, which spikes barely move, gives a first count k. The energy beyond those k

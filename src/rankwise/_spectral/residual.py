@@ -19,6 +19,7 @@ Mask: TypeAlias = NDArray[np.bool_]
 
 SOME_PAIRS = 20  # taken out before the rank of the signal is known
 
+_MARGIN = 1.1
 _SETTLED = 0.2  # of the spread that chance alone leaves
 
 
@@ -72,16 +73,22 @@ class Residual:
         """The share of each line's noise that the first pairs take with them."""
         return [np.vecdot(side[:, :pairs], side[:, :pairs]) for side in self.vectors]
 
-    def variances(self, pairs: int) -> list[Variances]:
+    def variances(self, pairs: int, capped: bool = False) -> list[Variances]:
         """Of the rows and of the columns, with only the first `pairs` taken out."""
         sides = []
         for i, leverage in enumerate(self._leverages(pairs)):
             later, live = self.vectors[i][:, pairs:], self.live[i]
             energy = self.errors[i] + np.einsum("ij,ij,j->i", later, later, self.s[pairs:] ** 2)
             variance = energy / _left(leverage)
-            ratios = np.where(live, np.clip(variance / variance[live].mean(), 1e-30, None), 1.0)
+            ratios = variance / max(variance[live].mean(), 1e-300)
+            # A line that holds a pair by itself shows no noise. Scale it to a leverage of 0.8.
+            least = leverage / (4 * _left(leverage)) if capped else 0.0
+            ratios = np.where(live, np.maximum(ratios, least + 1e-30), 1.0)
             sides.append(Variances(ratios, live, max(int(self.live[1 - i].sum()) - pairs, 1)))
         return sides
+
+    def absorbs_a_line(self, pairs: int) -> bool:
+        return any(leverage.max() > 0.9 for leverage in self._leverages(pairs))
 
     def is_even(self) -> bool:
         """Whether no line is louder than chance allows, not even one that the pairs absorbed."""
@@ -102,7 +109,11 @@ class Residual:
         The norm of independent noise stays near its largest row norm plus its largest column norm
         (Bandeira and van Handel, 2016).
         """
-        return int(np.max(np.flatnonzero(self.s > self._loudest_lines.sum(axis=0)) + 1, initial=0))
+        return int(
+            np.max(
+                np.flatnonzero(self.s > _MARGIN * self._loudest_lines.sum(axis=0)) + 1, initial=0
+            )
+        )
 
     @cached_property
     def _loudest_lines(self) -> Floats:
@@ -138,8 +149,9 @@ class Equaliser:
         """Learn from the residual under the present scales. False if they need no change."""
         # A pair that is really a loud line would hide it, so only certain pairs are taken out.
         # Rescaling keeps the rank of the signal: a pair that was certain stays so.
-        self._certain = max(self._certain, residual.certain_pairs())
-        sides = residual.variances(min(self._certain, len(residual.s)))
+        pairs = min(max(self._certain, residual.certain_pairs()), len(residual.s))
+        self._certain = 0 if residual.absorbs_a_line(pairs) else pairs
+        sides = residual.variances(pairs, capped=True)
         spread = max(side.spread for side in sides)
         # Where rows and columns correct the same fault, full steps on both overshoot.
         step, self._spread = 1.0 if spread < self._spread / 2 else 0.5, spread

@@ -68,39 +68,45 @@ def find_signal(x: Array, matrix: Matrix, alpha: float, name: str) -> Signal:
     shape = _degrees_of_freedom(matrix, live, copies)
     question = Question(shape, storage_eps(x), alpha, name)
     equaliser, equalised = Equaliser(live), matrix
+
+    def residual() -> Residual:
+        pairs = SOME_PAIRS if verdict is None else verdict.spikes or 0
+        return Residual.of(equalised, copies * pairs, live)
+
+    # The full spectrum of a large matrix is too costly to spend before its noise is even.
     verdict = _judge(x, matrix, question, thorough=False)
-    for done in range(_MAX_ROUNDS):
-        if verdict is None:
-            pairs = SOME_PAIRS
-        elif verdict.sigma and verdict.rank <= min(shape) // 2:
-            pairs = verdict.rank
-        elif done or verdict.rank == min(shape):
-            break
-        else:  # a gap can come from loud or quiet lines alone: it must outlast one rescaling
-            pairs = verdict.rank if verdict.sigma else 0
-        residual = Residual.of(equalised, copies * pairs, live)
-        if not done and verdict and verdict.sigma and residual.is_even():
-            break
-        if not equaliser.adjust(residual) and verdict:
+    if verdict and verdict.rank == min(shape):
+        return Signal(verdict.rank, verdict.sigma, shape, matrix, None)
+    left = residual()
+    if verdict and verdict.spikes is not None and left.is_even():
+        return Signal(verdict.rank, verdict.sigma, shape, matrix, None)
+    for _ in range(_MAX_ROUNDS):  # a heavy tail never settles, and keeps its last count
+        if not equaliser.adjust(left):
             break
         scaled = matrix.rescaled(*(like(a, x, wide_dtype(matrix.x)) for a in equaliser.scales))
         equalised = Matrix.of(scaled, name)
         verdict = _judge(_complex_form(scaled) if is_complex(x) else scaled, equalised, question)
-    assert verdict is not None
-    return Signal(*verdict, shape, equalised, None if equalised is matrix else equaliser.scales)
+        if verdict is None or verdict.spikes is None:  # clean, and not just from quiet lines
+            break
+        left = residual()
+    if verdict is None:
+        verdict = _from_all(x, question)
+    scales = None if equalised is matrix else equaliser.scales
+    return Signal(verdict.rank, verdict.sigma, shape, equalised, scales)
 
 
 def _judge(x: Array, matrix: Matrix, question: Question, thorough: bool = True) -> Verdict | None:
     """A verdict on x as it is. Unless `thorough`, None in place of a costly one."""
     if is_complex(x) or not suits_leading(matrix):
         return from_spectrum(x, question)
-    verdict = from_leading(matrix, question)
-    if verdict or not thorough:
-        return verdict
+    return from_leading(matrix, question) or (_from_all(x, question) if thorough else None)
+
+
+def _from_all(x: Array, question: Question) -> Verdict:
     if not is_reducible(x):
         raise ValueError(
-            f"hundreds of directions of {question.name} stand out from its noise, and it is "
-            "too large for the full spectrum that would count them: factorize it with rank="
+            f"the leading singular values of {question.name} do not end in a bulk of noise, and "
+            "it is too large for its full spectrum: factorize it with rank= or energy="
         )
     return from_spectrum(x, question)
 

@@ -6,15 +6,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._arrays.backend import Array, to_host
-from .._arrays.scaling import rounding_floor
-from .._arrays.sparse import threads_for_products
+from .._arrays.backend import Array, namespace, to_host
+from .._arrays.scaling import largest_entry, rounding_floor, unit_of
+from .._arrays.sparse import stored_entries, threads_for_products
 from .._linalg.leading import MAX_DEGREE, Wanted, block_size, leading_triplets
 from .._linalg.matrix import Matrix
-from .._linalg.reduce import is_reducible, prefers_one_pass
+from .._linalg.reduce import gram, prefers_one_pass, tall
 from .._linalg.subspace import Floats, Subspace
-from .laws import MAX_ALPHA, bulk_edges, bulk_median, noise_edges
-from .marchenko_pastur import estimate_noise
+from .laws import bulk_edges, bulk_median, edge_law, noise_edges
+from .marchenko_pastur import MPFit, mp_fit
 from .spectrum import spectrum_of
 
 MIN_SIDE = 10  # fewer singular values show no bulk
@@ -28,6 +28,8 @@ class Verdict(NamedTuple):
     rank: int
     sigma: float
     """The noise deviation of one entry over s_1. 0 for data that is clean down to rounding."""
+    spikes: int | None
+    """The values above a bulk, whatever lies below it. None if there is no bulk."""
 
 
 class Question(NamedTuple):
@@ -43,20 +45,27 @@ class Question(NamedTuple):
 
 def from_spectrum(x: Array, question: Question) -> Verdict:
     """The verdict of all the singular values."""
-    values = spectrum_of(x, question.name)
-    s = to_host(values._relative)[: min(question.shape)]
-    values = replace(values, shape=question.shape, _scaled=s, _unit=s[0], _eps=question.eps)
-    variance, spikes = estimate_noise(values, question.alpha)
-    if variance[0] == 0:
-        return Verdict(int(spikes[0]), 0.0)
-    s, long_side = s.astype(np.float64), max(question.shape)
-    rank = _before_gap(s, long_side, float(values._floor[0]))
+    values, (count, long_side) = spectrum_of(x, question.name), sorted(question.shape)
+    s = to_host(values._relative)
+
+    def fit(rank: int) -> MPFit:
+        leading = replace(values, shape=(long_side, rank), _scaled=s[:rank], _unit=s[0])
+        return mp_fit(replace(leading, _eps=question.eps), alpha=question.alpha)
+
+    bulk = fit(count)
+    if bulk.sigma == 0:
+        return Verdict(int(bulk.spikes), 0.0, None)
+    exact = s[:count].astype(np.float64)
+    floor = float(to_host(replace(values, _eps=question.eps)._floor)[0])
+    rank = _before_gap(exact, long_side, floor)
+    if _is_too_narrow(exact[:rank], long_side):
+        return Verdict(rank or count, 0.0, None)
     if rank is not None:
-        noise = np.sum(s[rank:] ** 2) / ((long_side - rank) * (len(s) - rank))
-        return Verdict(rank, math.sqrt(noise) if s[rank] > values._floor[0] else 0.0)
-    if _is_too_narrow(s, long_side):
-        return Verdict(len(s), 0.0)
-    return Verdict(int(spikes[0]), math.sqrt(variance[0]))
+        bulk = fit(rank)
+        if not _few_lines_depend(x, rank):
+            noise = np.sum(exact[rank:] ** 2) / ((long_side - rank) * (count - rank))
+            return Verdict(rank, math.sqrt(noise) if s[rank] > floor else 0.0, int(bulk.spikes))
+    return Verdict(int(bulk.spikes), float(bulk.sigma), int(bulk.spikes))
 
 
 def _before_gap(s: Floats, long_side: int, floor: float) -> int | None:
@@ -76,6 +85,19 @@ def _before_gap(s: Floats, long_side: int, floor: float) -> int | None:
     return int(found[-1]) if len(found) else None
 
 
+def _few_lines_depend(x: Array, rank: int) -> bool:
+    """Whether the gap comes from a minority of lines, such as copies or constants.
+
+    Those leave noise as noisy as it was. In clean data every line has a share in the null space.
+    """
+    xp, x = namespace(x), tall(x)
+    vectors = xp.linalg.eigh(gram(x, unit_of(largest_entry(stored_entries(x)))))[1]
+    shares = to_host(xp.sum(xp.abs(vectors[:, : x.shape[1] - rank]) ** 2, axis=1))
+    shares = shares[shares < 0.999]  # not the empty lines
+    # Centring gives every line the same share.
+    return bool(np.median(shares) - shares.min() < 1e-3 / len(shares))
+
+
 def _is_too_narrow(s: Floats, long_side: int) -> bool:
     """Whether the lower half spans under a quarter of what noise would: an orthogonal matrix."""
     aspect = len(s) / long_side
@@ -83,7 +105,7 @@ def _is_too_narrow(s: Floats, long_side: int) -> bool:
     if len(s) >= 30:
         return bool(1 - s[-1] / s[len(s) // 2] < usual / 4)
     # A few values can crowd by chance: all of them must, and under MIN_SIDE very closely.
-    return len(s) > 1 and bool(1 - s[-1] / s[0] < usual / (4 if len(s) >= MIN_SIDE else 100))
+    return bool(1 - s[-1] / s[0] < usual / (4 if len(s) >= MIN_SIDE else 100))
 
 
 def suits_leading(matrix: Matrix) -> bool:
@@ -97,7 +119,7 @@ def from_leading(matrix: Matrix, question: Question) -> Verdict | None:
     They can when few values stand out, and the next one lies where the top of a bulk would.
     """
     matrix = matrix if matrix.shape[0] >= matrix.shape[1] else matrix.T
-    side, full_exists = min(question.shape), is_reducible(matrix.x)
+    side = min(question.shape)
     largest = min(_LARGEST_BLOCK, side // 12)
     if largest < _FIRST_BLOCK:
         return None
@@ -129,14 +151,20 @@ def from_leading(matrix: Matrix, question: Question) -> Verdict | None:
                 block.refine(allowed)
                 continue
             if limits[rank] == floor:
-                return Verdict(rank, 0.0)
-            least = 2 * noise_edges(*question.shape, MAX_ALPHA, False)[rank] - edges[rank]
-            if full_exists and values[rank] < variances[rank] * least:
+                return Verdict(rank, 0.0, None)
+            if not _is_top_of_bulk(values[rank:] / variances[rank], question.shape, rank):
                 return None
-            return Verdict(rank, math.sqrt(variances[rank] / values[0]))
+            return Verdict(rank, math.sqrt(variances[rank] / values[0]), rank)
     return None
+
+
+def _is_top_of_bulk(values: Floats, shape: tuple[int, int], removed: int) -> bool:
+    """Whether these values, in units of the variance, start near the edge and fall like noise."""
+    centre, scale = edge_law(shape[0] - removed, shape[1] - removed)
+    usual_fall = scale * (1.5 * math.pi * (len(values) - 1)) ** (2 / 3)
+    return bool(values[0] > 0.9 * centre and values[0] - values[-1] > usual_fall / 4)
 
 
 def _noiseless(matrix: Matrix, size: int) -> Verdict | None:
     rank = len(leading_triplets(matrix, Wanted(size), seed=0).s)
-    return Verdict(rank, 0.0) if rank < size else None
+    return Verdict(rank, 0.0, None) if rank < size else None
