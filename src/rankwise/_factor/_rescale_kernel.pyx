@@ -13,8 +13,13 @@ from rankwise._arrays.simd cimport vectorised
 # Rows are joined into strips of at least this many entries, so that few columns still fill
 # the vector registers. Entry k of a strip belongs to column k % pairs.
 cdef Py_ssize_t STRIP = 128
+cdef size_t LINE = 64  # bytes in a cache line
 # A sum of squares outside (1 / SAFE, SAFE) is redone in another unit.
 cdef double SAFE = 2.0 ** 682
+
+
+cdef inline size_t bytes_to_line(void* address) noexcept nogil:
+    return -(<size_t> address) % LINE
 
 
 cdef vectorised add_squares(
@@ -75,11 +80,22 @@ cdef bint measure_columns(
     return True
 
 
-cdef void scale_columns(floating[:, ::1] x, Py_ssize_t width, floating* factors) noexcept nogil:
-    cdef Py_ssize_t k, pairs = x.shape[1]
+cdef void scale_columns(
+    floating[:, ::1] x, Py_ssize_t width, const floating* factors, floating* strip
+) noexcept nogil:
+    """A store across two cache lines is slow, so the strips start at a line's boundary."""
+    cdef Py_ssize_t k, j = 0, pairs = x.shape[1], size = x.shape[0] * pairs
+    cdef floating* entries = &x[0, 0]
+    cdef Py_ssize_t head = min(size, <Py_ssize_t> (bytes_to_line(entries) // sizeof(floating)))
+    for k in range(head):
+        entries[k] *= factors[j]
+        j = j + 1 if j + 1 < pairs else 0
+    for k in range(pairs):
+        strip[k] = factors[j]
+        j = j + 1 if j + 1 < pairs else 0
     for k in range(pairs, width):
-        factors[k] = factors[k - pairs]
-    multiply(&x[0, 0], x.shape[0] * pairs, width, factors)
+        strip[k] = strip[k - pairs]
+    multiply(entries + head, size - head, width, strip)
 
 
 cdef bint rescale_pairs(
@@ -112,8 +128,8 @@ cdef bint rescale_pairs(
             a = min(max(a, tiny), 1 / tiny)
         u_factors[j] = <floating> (a * keep[j])
         v_factors[j] = <floating> (keep[j] / a)
-    scale_columns(u, width, u_factors)
-    scale_columns(v, width, v_factors)
+    scale_columns(u, width, u_factors, <floating*> scratch)
+    scale_columns(v, width, v_factors, <floating*> scratch)
     return True
 
 
@@ -133,12 +149,13 @@ cdef int run(
         each_limit = limits
         first_limit = &each_limit[0]
     width = pairs * ((STRIP + pairs - 1) // pairs)
-    cdef double* scratch = <double*> malloc(6 * width * sizeof(double))
-    if scratch == NULL:
+    cdef char* memory = <char*> malloc(6 * width * sizeof(double) + LINE)
+    if memory == NULL:
         raise MemoryError
+    cdef double* scratch = <double*> (memory + bytes_to_line(memory))
     with nogil:
         finite = rescale_pairs(u, v, first_limit, not shared, balance, &keep[0], width, scratch)
-    free(scratch)
+    free(memory)
     return finite
 
 

@@ -27,6 +27,7 @@ from .subspace import LANES, Floats, Subspace, Tick, no_tick
 LOSS_TOLERANCE = 1e-6
 MAX_DEGREE = 3000
 
+_CAUTION = 5  # on smooth spectra the errors have been up to twice their estimates
 _LARGEST_BLOCK = 2048  # for a sparse matrix that is too large to decompose
 _FIRST_GUESS = 24  # of the rank, where a threshold decides it
 _GRAM_RESOLVES = 1e-4  # s_i / s_1 down to which a float64 Gram matrix gives good vectors
@@ -94,7 +95,7 @@ def top_value(matrix: Matrix, tolerance: float) -> float | None:
     matrix = matrix if matrix.shape[0] >= matrix.shape[1] else matrix.T
     with threads_for_products(matrix.x):
         block = Subspace(matrix, 2 * LANES, seed=0)
-        while block.errors[0] > (allowed := tolerance / 2 * block.values[:1]):
+        while block.errors[0] > (allowed := tolerance / _CAUTION * block.values[:1]):
             if block.degree > MAX_DEGREE or not suits_iteration(matrix, block.size, block.work):
                 return None
             block.refine(allowed)
@@ -158,7 +159,7 @@ def _allowed_errors(block: Subspace, wanted: Wanted, count: int) -> Floats | Non
     rest = matrix.energy - values[:count].sum()
     rounding = 100 * matrix.eps * matrix.energy
     loss = max(rest - rounding, values[count:].sum())
-    budget = LOSS_TOLERANCE * loss + max(matrix.eps * rounding, 2.0**-52 * matrix.energy)
+    budget = LOSS_TOLERANCE / _CAUTION * loss + max(matrix.eps * rounding, 2.0**-52 * matrix.energy)
     allowed = np.full(count, budget / max(count, 1))
     done = block.errors_of_basis()[:count].sum() <= budget
     if count < wanted.most and values[:count].sum() < wanted.energy:
