@@ -67,6 +67,9 @@ def test_checkpoints_come_in_the_order_of_training(run):
         ("scan step-200.safetensors -o nowhere/r.json", "no folder nowhere"),
         ("scan step-200.safetensors -o .", "directory"),
         ("scan step-200.safetensors -o step-1000.safetensors", "name of a weight file"),
+        ("scan step-200.safetensors --resume", "--resume needs -o"),
+        ("scan step-200.safetensors --device tpu -o kept.json", "'cuda:N'"),
+        ("scan step-200.safetensors --device cuda:999 -o kept.json", "device cuda:999"),
         ("plot tail step-200.safetensors q -o p.png", "name one of the 2 matrices"),
         ("plot tail step-200.safetensors norm -o p.png", "a vector"),
         ("plot depth step-200.safetensors --metric rank -o p.png", "choose from stable_rank"),
@@ -107,6 +110,7 @@ def test_help_imports_nothing_heavy():
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "rankwise.cli" in imported
     assert not imported & {"torch", "matplotlib", "huggingface_hub", "ml_dtypes", "tqdm", "pandas"}
+    assert not imported & {"cupy", "dask", "distributed"}
 
 
 def test_a_name_outside_the_encoding_of_the_terminal():

@@ -5,10 +5,11 @@ import math
 import pickle
 import re
 import threading
+import uuid
 import zipfile
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, replace
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,7 @@ import safetensors
 from .._arrays.backend import Array
 from .extras import optional
 from .names import first_line
+from .stamps import Stamp
 from .tensors import Tensor, Unloaded, bfloat16, tensors_in
 
 _DAMAGED = "it is truncated or damaged"
@@ -31,6 +33,7 @@ _SAFETENSORS_KINDS = {"BF": "bfloat", "F": "float", "C": "complex", "I": "int", 
 
 def read_file(path: Path) -> list[Tensor]:
     """The tensors of a file, or an error of one line that names the file and the cause."""
+    stamp = Stamp.of(path)
     with open(path, "rb") as file:
         start = file.read(32).lower()
     try:
@@ -41,7 +44,7 @@ def read_file(path: Path) -> list[Tensor]:
                 raise ValueError(cause)
         if path.suffix.lower() not in READERS:
             raise ValueError(f"its name must end in one of {', '.join(READERS)}")
-        return list(READERS[path.suffix.lower()](path))
+        return [replace(tensor, file=stamp) for tensor in READERS[path.suffix.lower()](path)]
     except ValueError as error:
         raise ValueError(f"cannot read {path}: {first_line(error)}") from None
 
@@ -79,16 +82,18 @@ def _npy(path: Path) -> Iterator[Tensor]:
 
 
 def _npz(path: Path) -> Iterator[Tensor]:
+    opening = uuid.uuid4()
     try:
         with zipfile.ZipFile(path) as archive:
             for member in archive.infolist():
                 if member.filename.endswith(".npy"):
-                    yield _npz_member(path.absolute(), archive, member)
+                    yield _npz_member(_Unzip(path.absolute(), member.filename, opening), archive)
     except zipfile.BadZipFile as error:
         raise ValueError(f"{_DAMAGED} ({error})") from None
 
 
-def _npz_member(path: Path, archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> Tensor:
+def _npz_member(read: "_Unzip", archive: zipfile.ZipFile) -> Tensor:
+    member = archive.getinfo(read.member)
     name, npy = member.filename.removesuffix(".npy"), np.lib.format
     try:
         with archive.open(member) as file:
@@ -99,18 +104,19 @@ def _npz_member(path: Path, archive: zipfile.ZipFile, member: zipfile.ZipInfo) -
             raise ValueError(f"too few bytes for the shape {shape}")
     except Exception as error:  # each kind of compression has its own
         return Tensor(name, unfit=f"damaged: {first_line(error)}")
-    return Tensor(name, shape, dtype.name, _Unzip(path, member.filename))
+    return Tensor(name, shape, dtype.name, read)
 
 
 _last_unzipped = threading.local()
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True)
 class _Unzip:
     """Reads one array of an archive. A worker keeps its last, for the next expert of a stack."""
 
     path: Path
     member: str
+    opening: uuid.UUID  # what a worker kept from an earlier scan may be stale
 
     def __call__(self) -> Array:
         last = vars(_last_unzipped)
@@ -122,6 +128,35 @@ class _Unzip:
 
 
 def _pytorch(path: Path) -> Iterator[Tensor]:
+    opening = uuid.uuid4()
+    for tensor in _unpickled(path):
+        again = partial(_read_again, path.absolute(), opening, tensor.name)
+        yield replace(tensor, read=_Loaded(tensor.read, again))
+
+
+class _Loaded:
+    """Reads a tensor of a loaded file. Sent to another process, it loads the file there."""
+
+    def __init__(self, here: Callable[[], Array], elsewhere: partial[Array]) -> None:
+        self.here, self.elsewhere = here, elsewhere
+
+    def __call__(self) -> Array:
+        return self.here()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return partial, (self.elsewhere,)
+
+
+def _read_again(path: Path, opening: uuid.UUID, name: str) -> Array:
+    return _kept(path, opening)[name].read()
+
+
+@lru_cache(maxsize=2)  # a file and its base
+def _kept(path: Path, opening: uuid.UUID) -> dict[str, Tensor]:
+    return {tensor.name: tensor for tensor in _unpickled(path)}
+
+
+def _unpickled(path: Path) -> Iterator[Tensor]:
     purpose, requirement = f"reading {path}", "PyTorch 2.6 or later: pip install torch"
     torch = optional("torch", purpose, requirement)
     if torch.__version__ < "2.6":  # before it, a crafted file could run code despite weights_only

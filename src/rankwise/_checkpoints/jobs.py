@@ -2,21 +2,23 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from .._arrays.backend import Array, namespace, to_host
+from .._arrays.backend import Array, computing_on, namespace, to_host
 from .._arrays.blocks import spans
 from .._spectral.measure import measure
 from .._spectral.spectrum import Spectrum, spectrum
 from .layers import Layer, Product, Skip, Weight, layers_in
 from .names import counterparts, first_line, matches, natural_key
+from .stamps import Stamp
 from .tensors import Tensor
 from .update import Difference, update_of
 
 Row = dict[str, Any]
+Finished = Generator[tuple[int, Row | Skip], None, None]  # each job's position and result
 
 _SMALL, _BATCH = 2**16, 2**19  # entries of a matrix that is worth stacking, and of a stack
 
@@ -34,6 +36,26 @@ class Job:
     @property
     def on_host(self) -> bool:
         return all(tensor.on_host for tensor in self.layer.tensors)
+
+    @property
+    def tensors(self) -> list[Tensor]:
+        """All that the job reads."""
+        layers = [layer for layer in (self.layer, self.base) if layer]
+        alphas = [layer.pair.alpha for layer in layers if isinstance(layer, Product)]
+        return [tensor for layer in layers for tensor in layer.tensors] + [*filter(None, alphas)]
+
+    @property
+    def files(self) -> list[Stamp]:
+        return [tensor.file for tensor in self.tensors if tensor.file]
+
+    def loaded(self, move: Callable[[Array], Array], *, files: bool = True) -> "Job":
+        """The same job, holding `move` of its arrays in host memory and, with `files`, on disk."""
+
+        def load(layer: Layer) -> Layer:
+            first = layer.tensors[0]
+            return layer.loaded(move) if first.on_host and (files or not first.file) else layer
+
+        return Job(load(self.layer), self.is_update, self.base and load(self.base))
 
     @property
     def _sides(self) -> tuple[int, int]:
@@ -99,7 +121,8 @@ def run_batch(jobs: Sequence[Job]) -> list[Row | Skip]:
     if len(jobs) > 1:
         with suppress(Exception):
             matrices = [job.layer.matrix() for job in jobs]
-            columns = _numbers(spectrum(namespace(matrices[0]).stack(matrices)))
+            with computing_on(matrices[0]):
+                columns = _numbers(spectrum(namespace(matrices[0]).stack(matrices)))
             return [job.row({k: v[i] for k, v in columns.items()}) for i, job in enumerate(jobs)]
     return [job() for job in jobs]
 
@@ -111,6 +134,13 @@ def _numbers(values: Spectrum) -> Row:
 def _finite(value: float) -> float:
     """JSON has one mark for no number. Always the same NaN object, so equal rows compare equal."""
     return value if math.isfinite(value) else math.nan
+
+
+def restored(row: Row) -> Row:
+    """A row that has been through JSON or a pickle, as it was before."""
+    rows, columns = row["shape"]
+    values = {key: math.nan if v is None or v != v else v for key, v in row.items()}
+    return values | {"shape": (rows, columns)}
 
 
 def plan(

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
 from .._arrays.backend import Array, computing_on, namespace
@@ -61,6 +61,12 @@ class Weight:
     def spectrum(self) -> Spectrum:
         return spectrum_of(self.matrix(), "it")
 
+    def loaded(self, move: Callable[[Array], Array]) -> "Weight":
+        """The same layer, holding `move` of its matrix and no more of the tensor."""
+        x = self.tensor.read() if len(self.tensor.shape) == 2 else self.matrix()
+        tensor = replace(self.tensor.holding(move(x)), shape=self.shape, lora_scale=None)
+        return Weight(self.name, self.shape, tensor, self.read_as)
+
 
 @dataclass(frozen=True)
 class Product:
@@ -96,6 +102,10 @@ class Product:
 
     def spectrum(self) -> Spectrum:
         return product_spectrum(*self.factors())
+
+    def loaded(self, move: Callable[[Array], Array]) -> "Product":
+        """The same layer, holding `move` of its factors."""
+        return replace(self, pair=self.pair.loaded(move))
 
 
 def product_spectrum(u: Array, v: Array, eps: float) -> Spectrum:

@@ -3,12 +3,12 @@
 import json
 import math
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-from .._arrays.backend import namespace
+from .._arrays.backend import Array, namespace
 from .._arrays.dtypes import widen
 from .tensors import Tensor
 
@@ -37,6 +37,12 @@ class Pair:
             alpha = widen(self.alpha.read())
             return float(namespace(alpha).sum(alpha)) / rank
         return None if self.down.lora_scale is None else self.down.lora_scale(rank)
+
+    def loaded(self, move: Callable[[Array], Array]) -> "Pair":
+        scale = self.scale()
+        up, down = (factor.holding(move(factor.read())) for factor in (self.up, self.down))
+        fixed = None if scale is None else partial(_scale, scale, 0.0)
+        return Pair(self.name, replace(up, lora_scale=None), replace(down, lora_scale=fixed), None)
 
 
 def pairs_in(tensors: Mapping[str, Tensor]) -> Iterator[Pair]:

@@ -13,7 +13,7 @@ from typing import Any, Self
 
 from .._files import atomic_write
 from .extras import optional
-from .jobs import Row
+from .jobs import Row, restored
 from .names import printable
 from .table import render
 
@@ -77,7 +77,7 @@ class Report:
             version = content["version"]
             if version == VERSION:
                 skipped = [_checked(entry, "reason") for entry in content["skipped"]]
-                return cls([_restored(_checked(row)) for row in content["rows"]], skipped)
+                return cls([restored(_checked(row)) for row in content["rows"]], skipped)
             cause = f"format version {version!r} needs a newer rankwise"
         except (json.JSONDecodeError, UnicodeDecodeError) as error:
             cause = f"it is truncated or is not JSON ({error})"
@@ -111,9 +111,3 @@ def _checked(entry: Any, *texts: str) -> Any:
     if not all(isinstance(entry[key], str) for key in ("name", *texts)):
         raise TypeError
     return entry
-
-
-def _restored(row: Row) -> Row:
-    rows, columns = row["shape"]
-    values = {key: math.nan if value is None else value for key, value in row.items()}
-    return values | {"shape": (rows, columns)}

@@ -1,10 +1,14 @@
 """Measure every weight matrix of a model."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import Executor
 from contextlib import closing, contextmanager
 from typing import Any
 
-from .jobs import Job, plan
+from .._arrays.transfer import as_device, transfer_to
+from .devices import run_on_device
+from .executors import check_executor, run_on_executor
+from .jobs import Finished, Job, Row, plan
 from .layers import Skip
 from .report import Report
 from .sources import label_of, open_source
@@ -20,6 +24,8 @@ def scan(
     include: Patterns = None,
     exclude: Patterns = None,
     minus: Any = None,
+    device: Any = "cpu",
+    executor: Executor | None = None,
     progress: bool = False,
 ) -> Report:
     """`measure` of every weight matrix in a source, and a reason for every other tensor.
@@ -29,6 +35,10 @@ def scan(
     `source` column. `include` and `exclude` are shell patterns, matched against runs of a name's
     dot-separated parts. With `minus`, another source, the update W - W_base is measured.
 
+    `device` ("cpu", "cuda" or "cuda:N") is where files and arrays in host memory are measured;
+    arrays on a GPU are measured where they are. With an `executor`, its workers do the work, on
+    their own `device`, and read files themselves.
+
     >>> import numpy as np
     >>> report = scan({"fc": {"weight": np.eye(4), "bias": np.zeros(4)}})
     >>> [(row["name"], row["hard_rank"]) for row in report.rows]
@@ -36,28 +46,74 @@ def scan(
     >>> report.skipped
     [{'name': 'fc.bias', 'reason': 'a vector or a scalar, not a matrix'}]
     """
-    several = isinstance(source, (list, tuple))
-    if several and not source:
-        raise ValueError("the list of sources is empty")
-    columns, steps = [], []
-    for label, planned in plan_sources(source if several else [source], include, exclude, minus):
-        columns += [{"source": label} if several else {}] * len(planned)
-        steps += planned
-    jobs = [step for step in steps if isinstance(step, Job)]
-    results = {}
-    with _progress_bar(jobs, progress) as advance, closing(run(jobs)) as finished:
-        for index, result in finished:
-            results[index] = result
-            advance(jobs[index])
-    in_order = (results[index] for index in range(len(jobs)))
-    report = Report([], [])
-    for column, step in zip(columns, steps, strict=True):
-        result = next(in_order) if isinstance(step, Job) else step
-        if isinstance(result, Skip):
-            report.skipped.append({**column, "name": result.name, "reason": result.reason})
-        else:
-            report.rows.append({**column, **result})
-    return report
+    sources = source if isinstance(source, (list, tuple)) else [source]
+    device = checked_device(device, executor, sources)
+    return Scan(source, include, exclude, minus).run(device, executor, progress)
+
+
+def checked_device(device: Any, executor: Executor | None, sources: Sequence[Any]) -> str:
+    """The device's name. A missing GPU is found out before any file is downloaded or opened."""
+    check_executor(executor)
+    name = as_device(device)
+    if executor is None and any(label_of(source, "") for source in sources):
+        transfer_to(name)
+    return name
+
+
+class Scan:
+    """The jobs of a scan, and the place of each in its report."""
+
+    def __init__(self, source: Any, include: Patterns, exclude: Patterns, minus: Any) -> None:
+        several = isinstance(source, (list, tuple))
+        if several and not source:
+            raise ValueError("the list of sources is empty")
+        planned = plan_sources(source if several else [source], include, exclude, minus)
+        self._steps = [
+            ({"source": label} if several else {}, step)
+            for label, steps in planned
+            for step in steps
+        ]
+        self.jobs = [step for _, step in self._steps if isinstance(step, Job)]
+
+    def run(
+        self,
+        device: str,
+        executor: Executor | None,
+        progress: bool,
+        known: Mapping[int, Row] | None = None,
+        keep: Callable[[int, Row], None] | None = None,
+    ) -> Report:
+        """Run the jobs whose rows are not `known`, and hand each new row to `keep`."""
+        results: dict[int, Row | Skip] = dict(known or {})
+        left = [index for index in range(len(self.jobs)) if index not in results]
+        jobs = [self.jobs[index] for index in left]
+        with (
+            closing(_finishing(jobs, device, executor)) as finished,
+            _progress_bar(jobs, progress) as advance,
+        ):
+            for position, result in finished:
+                results[left[position]] = result
+                if keep is not None and not isinstance(result, Skip):
+                    keep(left[position], result)
+                advance(jobs[position])
+        return self._report(results[index] for index in range(len(self.jobs)))
+
+    def _report(self, results: Iterator[Row | Skip]) -> Report:
+        report = Report([], [])
+        for column, step in self._steps:
+            result = next(results) if isinstance(step, Job) else step
+            if isinstance(result, Skip):
+                report.skipped.append({**column, "name": result.name, "reason": result.reason})
+            else:
+                report.rows.append({**column, **result})
+        return report
+
+
+def _finishing(jobs: list[Job], device: str, executor: Executor | None) -> Finished:
+    if executor is not None:
+        return run_on_executor(jobs, executor, device)
+    transfer = transfer_to(device) if any(job.on_host for job in jobs) else None
+    return run(jobs) if transfer is None else run_on_device(jobs, transfer)
 
 
 def plan_sources(

@@ -14,6 +14,7 @@ from .._arrays.backend import Array
 from .._arrays.intake import as_array
 from .._arrays.sparse import is_sparse
 from .names import first_line
+from .stamps import Stamp
 
 BUFFER = "a buffer, not a weight"
 OPTIMIZER = "optimizer state, not a weight"
@@ -28,6 +29,14 @@ class Tensor:
     on_host: bool = True
     unfit: str | None = None  # why its source already knows that it cannot be measured
     lora_scale: Callable[[int], float] | None = None  # of a LoRA factor, given the rank
+    file: Stamp | None = None  # None for an array in memory
+
+    def holding(self, x: Array) -> "Tensor":
+        return replace(self, read=partial(_itself, x), file=None)
+
+
+def _itself(x: Array) -> Array:
+    return x
 
 
 class Unloaded:

@@ -2,16 +2,14 @@
 
 import os
 import threading
-from collections.abc import Generator, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import ExitStack
 from pathlib import Path
 
 from .._arrays.threads import core_count, single_threaded_blas
-from .jobs import Job, Row, batches, run_batch
+from .jobs import Finished, Job, batches, run_batch
 from .layers import Skip
-
-Finished = Generator[tuple[int, Row | Skip], None, None]
 
 _CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 # A scan fills every core, and BLAS's thread counts belong to the process: scans take turns.
@@ -26,9 +24,8 @@ def run(jobs: Sequence[Job]) -> Finished:
         job = jobs[batch[0]]
         if not job.on_host:  # the current device and stream belong to this thread
             yield batch[0], job()
-        elif job.memory > memory:
-            needs = f"needs {job.memory / 2**30:,.0f} GiB of memory, more than this machine has"
-            yield batch[0], Skip(job.name, needs)
+        elif refusal := too_large(job, memory):
+            yield batch[0], refusal
         else:
             queue.append((job.cost * len(batch), job.memory, batch))
     queue.sort(reverse=True)
@@ -41,6 +38,11 @@ def run(jobs: Sequence[Job]) -> Finished:
     if queue:
         fitting = memory // 2 // max(size for _, size, _ in queue)
         yield from _in_threads(jobs, [batch for _, _, batch in queue], min(core_count(), fitting))
+
+
+def too_large(job: Job, memory: int) -> Skip | None:
+    needs = f"needs {job.memory / 2**30:,.0f} GiB of memory, more than this machine has"
+    return Skip(job.name, needs) if job.memory > memory else None
 
 
 def total_memory() -> int:
