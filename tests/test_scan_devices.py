@@ -1,9 +1,9 @@
 """Scans on a device. PyTorch and array-api-strict go through the same pipeline as CuPy."""
 
-import importlib
 import sys
 import threading
 import weakref
+from importlib.util import find_spec
 
 import numpy as np
 import pytest
@@ -13,6 +13,7 @@ from models import assert_same, model, saved
 
 import rankwise as rw
 from rankwise._arrays.transfer import Transfer, transfer_to
+from rankwise._checkpoints import scan
 from rankwise.cli import main
 
 
@@ -21,11 +22,16 @@ def use(monkeypatch):
     """Make "cuda" mean another backend."""
 
     def use(send, stage=np.array):
-        module = importlib.import_module("rankwise._checkpoints.scan")
         transfer = Transfer(stage, send)
-        monkeypatch.setattr(module, "transfer_to", {"cpu": None, "cuda": transfer}.get)
+        monkeypatch.setattr(scan, "transfer_to", {"cpu": None, "cuda": transfer}.get)
 
     return use
+
+
+@pytest.fixture
+def cpu_only(monkeypatch):
+    """A scan that asks for a GPU through CuPy fails."""
+    monkeypatch.setattr(scan, "transfer_to", {"cpu": None}.__getitem__)
 
 
 @pytest.fixture
@@ -110,8 +116,7 @@ def test_sparse_and_vast_matrices_do_not_travel(use):
     assert_same(rw.scan(tensors, device="cuda"), rw.scan(tensors))
 
 
-def test_arrays_on_a_device_stay_there_and_need_no_cupy(to_strict, rng, monkeypatch):
-    monkeypatch.setitem(sys.modules, "cupy", None)
+def test_arrays_on_a_device_stay_there_and_need_no_cupy(to_strict, rng, cpu_only):
     tensors = model(rng)
     there = {name: to_strict(w) for name, w in tensors.items()}
     assert_same(rw.scan(there, device="cuda"), rw.scan(tensors), 1e-6)
@@ -130,8 +135,9 @@ def test_an_unknown_device(device):
 
 
 @pytest.mark.parametrize("source", [{"w": np.eye(2)}, "not-opened.npz"])
-def test_without_cupy_one_line_names_it(monkeypatch, source):
-    monkeypatch.setitem(sys.modules, "cupy", None)
+def test_without_cupy_one_line_names_it(source):
+    if find_spec("cupy"):
+        pytest.skip("CuPy is installed")
     with pytest.raises(ImportError, match=r"^device cuda:1 needs CuPy, the 'cuda12' [^\n]*$"):
         rw.scan(source, device="cuda:1")
 
@@ -153,10 +159,9 @@ def test_cupy_on_the_last_gpu_and_a_stream_of_ours(request, rng):
             assert_same(rw.scan(tensors, device=device), rw.scan(tensors), 1e-6)
 
 
-def test_pytorch_cuda_tensors_are_measured_where_they_are(torch, rng, monkeypatch):
+def test_pytorch_cuda_tensors_are_measured_where_they_are(torch, rng, cpu_only):
     if not torch.cuda.is_available():
         pytest.skip("PyTorch sees no GPU")
-    monkeypatch.setitem(sys.modules, "cupy", None)
     tensors = model(rng, "bfloat16")
     there = {name: to_torch(w).cuda() for name, w in tensors.items()}
     assert_same(rw.scan(there, device="cuda"), rw.scan(tensors), 1e-6)

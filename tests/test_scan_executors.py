@@ -116,7 +116,7 @@ def test_a_file_that_workers_lack_is_an_error(
 ):
     path = written(model(rng), tmp_path / name, request)
     changing = Through(executor, lambda task: path.exists() and change(path))
-    with pytest.raises(OSError, match=f"^a worker of .* {cause} .*{name}"):
+    with pytest.raises(OSError, match=f"^the worker at .* {cause} .*{name}"):
         rw.scan(path, executor=changing)
 
 
@@ -131,7 +131,7 @@ def test_a_worker_without_pytorch_is_an_error(rng, tmp_path, request, monkeypatc
 
 
 def test_the_device_is_the_workers(executor, rng, tmp_path):
-    with pytest.raises((ImportError, RuntimeError), match="device cuda:999"):
+    with pytest.raises((ImportError, RuntimeError), match=r"worker.*device cuda:999"):
         rw.scan(saved(model(rng), tmp_path), device="cuda:999", executor=executor)
 
 

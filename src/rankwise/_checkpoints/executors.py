@@ -83,7 +83,10 @@ def _packed(job: Job) -> Job | None:
 def measure_on_worker(jobs: list[Job], device: str) -> Results:
     """What is wrong with the worker is raised. Only what is wrong with a tensor is a reason."""
     _check_files(jobs)
-    transfer = transfer_to(device)
+    try:
+        transfer = transfer_to(device)
+    except ImportError as error:
+        raise ImportError(f"on {_worker()}, {error}") from None
     with single_threaded_blas():  # the executor is there to fill the cores
         if transfer is not None:
             by_index = dict(run_on_device(jobs, transfer))
@@ -126,4 +129,4 @@ def _check_reading(job: Job) -> None:
 
 
 def _worker() -> str:
-    return f"a worker of {platform.node()}"
+    return f"the worker at {platform.node()}"

@@ -20,6 +20,8 @@ from .._checkpoints.table import render
 from .._files import atomic_write
 from .terminal import ending_at_ctrl_c, say
 
+_FORMATS = {".json": "json", ".csv": "csv"}
+
 
 def scan(args: argparse.Namespace) -> None:
     output = None if args.output is None else Path(args.output)
@@ -41,9 +43,12 @@ def scan(args: argparse.Namespace) -> None:
             known = _known_rows(journal, len(work.jobs), args.resume) if journal else None
             keep = journal.keep if journal else None
             report = work.run(device, executor, sys.stderr.isatty(), known, keep)
-        _write(report, args)
+        form = args.format or _FORMATS.get(Path(args.output or "").suffix.lower(), "table")
+        _write(report, form, args.output)
         if journal:
             journal.remove()
+    if args.output is not None or form == "csv":  # which has no place for what was skipped
+        print(render(report.rows, report.skipped, tables=False), file=sys.stderr)
 
 
 def planned(args: argparse.Namespace) -> Scan:
@@ -92,16 +97,12 @@ def _cluster(address: str | None) -> Iterator[Executor | None]:
         yield client.get_executor(pure=False)
 
 
-def _write(report: Report, args: argparse.Namespace) -> None:
-    by_suffix = {".json": "json", ".csv": "csv"}.get(Path(args.output or "").suffix.lower())
-    form = args.format or by_suffix or "table"
+def _write(report: Report, form: str, output: str | None) -> None:
     text = {"table": lambda: f"{report}\n", "json": report.to_json, "csv": report.to_csv}[form]()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    if args.output is None:
+    if output is None:
         sys.stdout.writelines(text.splitlines(keepends=True))
     else:
-        with atomic_write(args.output) as file:
+        with atomic_write(output) as file:
             file.write(text.encode())
-    if args.output is not None or form == "csv":  # which has no place for what was skipped
-        print(render(report.rows, report.skipped, tables=False), file=sys.stderr)
