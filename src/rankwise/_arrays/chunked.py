@@ -93,6 +93,8 @@ def _compute(tasks: list[Any]) -> list[Any]:
     import dask
 
     # A graph carries a thin factor at most, which has to travel somehow.
-    quiet = dask.config.set({"distributed.admin.large-graph-warning-threshold": "1TB"})
+    # Set before `distributed` loads its defaults, the key would take them away when it goes.
+    key = "distributed.admin.large-graph-warning-threshold"
+    quiet = dask.config.set({key: "1TB"} if dask.config.get(key, None) else {})
     with quiet, single_threaded_blas():  # Dask has a thread of its own for each core
         return list(dask.compute(*tasks))
