@@ -58,3 +58,10 @@ def test_an_update_of_rank_8_merged_in_bfloat16(gpt2, rng):
         tuned[name] = (w.astype(float) + update).astype(w.dtype)
     rows = rw.scan(tuned, minus=base).rows
     assert [(row["mp_spikes"], row["near_rounding"]) for row in rows] == [(8, True)] * 4
+
+
+@pytest.mark.parametrize("name", LAYERS)
+def test_at_most_half_of_a_trained_spectrum_is_signal(gpt2, name):
+    w = weights(gpt2, name)
+    assert 0 < rw.signal_rank(w) <= 384
+    assert 0 < rw.mp_fit(w).spikes <= 384

@@ -80,19 +80,27 @@ def find_signal(x: Array, matrix: Matrix, alpha: float, name: str) -> Signal:
     left = residual()
     if verdict and verdict.spikes is not None and left.is_even():
         return Signal(verdict.rank, verdict.sigma, shape, matrix, None)
-    for _ in range(_MAX_ROUNDS):  # a heavy tail never settles, and keeps its last count
-        if not equaliser.adjust(left):
-            break
+    counts: list[int] = []
+    while len(counts) < _MAX_ROUNDS and equaliser.adjust(left):
         scaled = matrix.rescaled(*(like(a, x, wide_dtype(matrix.x)) for a in equaliser.scales))
         equalised = Matrix.of(scaled, name)
         verdict = _judge(_complex_form(scaled) if is_complex(x) else scaled, equalised, question)
         if verdict is None or verdict.spikes is None:  # clean, and not just from quiet lines
+            break
+        counts.append(verdict.rank)
+        if _is_heavy_tail(counts):
             break
         left = residual()
     if verdict is None:
         verdict = _from_all(x, question)
     scales = None if equalised is matrix else equaliser.scales
     return Signal(verdict.rank, verdict.sigma, shape, equalised, scales)
+
+
+def _is_heavy_tail(counts: list[int]) -> bool:
+    """Its residual never evens out, but its large count soon stops moving."""
+    last = counts[-3:]
+    return len(last) == 3 and min(last) > 2 * SOME_PAIRS and max(last) <= 1.03 * min(last)
 
 
 def _judge(x: Array, matrix: Matrix, question: Question, thorough: bool = True) -> Verdict | None:
