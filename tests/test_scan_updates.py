@@ -92,3 +92,47 @@ def test_adapters(rng):
     assert rw.scan(late, minus=late).rows[0]["hard_rank"] == 0
     for early, earlier_product in (adapter(4), adapter(2)):
         assert_measures(rw.scan(late, minus=early).rows[0], product - earlier_product)
+
+
+def trained(rng, dtype, share):
+    """A base with loud rows and columns, and in float32 its sum with an update of rank 8."""
+    base = (
+        rng.normal(size=(400, 300)) * rng.lognormal(0, 0.5, 300) * rng.lognormal(0, 0.5, (400, 1))
+    )
+    update = reference.with_spectrum(rng, base.shape, np.linspace(3, 2, 8))
+    update *= share * np.linalg.norm(base) / np.linalg.norm(update)
+    base = base.astype(dtype)
+    return (base.astype(float) + update).astype(np.float32), base
+
+
+def verdict(w, base):
+    [row] = rw.scan({"w": w}, minus={"w": base}).rows
+    return row["mp_spikes"], row["near_rounding"]
+
+
+@pytest.mark.parametrize(("dtype", "share"), [(ml_dtypes.bfloat16, 1e-2), (np.float16, 1.2e-3)])
+def test_widening_does_not_hide_the_rounding(rng, dtype, share):
+    w, base = trained(rng, dtype, share)
+    w = w.astype(dtype)
+    for ours, theirs in [(dtype, dtype), ("f4", "f4"), ("f4", dtype), (dtype, "f8")]:
+        assert verdict(w.astype(ours), base.astype(theirs)) == (8, True)
+
+
+def test_rounding_that_both_ends_share_is_not_charged(backend, rng):
+    w, base = trained(rng, ml_dtypes.bfloat16, 1e-3)
+    if backend.dtype in ("float32", "float64"):
+        w = backend.array(w.astype(float))
+    assert verdict(w, base) == (8, False)
+    assert verdict(w, base.astype(np.float32)) == (8, False)
+
+
+@pytest.mark.parametrize("spread", [0, 1, 2])
+def test_rounding_that_one_end_holds_is_charged(rng, spread):
+    w = rng.normal(size=(300, 300)) * rng.lognormal(0, spread, 300)
+    w = (w * rng.lognormal(0, spread, (300, 1))).astype(np.float32)
+    assert verdict(w, w.astype(ml_dtypes.bfloat16)) == (0, True)
+
+
+def test_a_few_flipped_roundings_are_no_spikes(rng):
+    w, base = trained(rng, ml_dtypes.bfloat16, 1e-7)
+    assert verdict(w.astype(base.dtype), base) == (0, True)

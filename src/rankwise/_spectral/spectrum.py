@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
 
-from .._arrays.backend import Array, as_result, computing_on, namespace
+from .._arrays.backend import Array, as_result, clip, computing_on, namespace
 from .._arrays.dtypes import is_complex, storage_eps, widen
 from .._arrays.intake import as_array, as_count, as_matrices, check_factors, check_finite
 from .._arrays.scaling import largest_entry, ratio, rounding_floor, unit_of
@@ -26,6 +26,7 @@ class Spectrum:
     _unit: Array
     _eps: float  # of the dtype that the matrix was stored in
     _complex: bool
+    _inherited_floor: float = 0.0  # over s_1: the rounding of what the matrix was computed from
 
     @property
     def singular_values(self) -> Array:
@@ -106,7 +107,8 @@ class Spectrum:
         xp = namespace(self._scaled)
         frobenius = xp.sqrt(xp.sum(self._relative**2, axis=-1, keepdims=True))
         computed_eps = float(xp.finfo(self._scaled.dtype).eps)
-        return rounding_floor(frobenius, self.shape[-2:], self._eps, computed_eps)
+        floor = rounding_floor(frobenius, self.shape[-2:], self._eps, computed_eps)
+        return clip(floor, low=self._inherited_floor) if self._inherited_floor else floor
 
 
 def spectrum(w: Any, /) -> Spectrum:
