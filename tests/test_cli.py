@@ -56,6 +56,13 @@ def test_checkpoints_come_in_the_order_of_training(run):
     ]
 
 
+def test_a_final_checkpoint_does_not_upset_the_order(run):
+    np.savez("final.npz", w=np.eye(2))
+    out = run("scan step-1000.safetensors step-200.safetensors final.npz --format json")[1]
+    sources = dict.fromkeys(row["source"] for row in json.loads(out)["rows"])
+    assert list(sources) == ["step-200.safetensors", "step-1000.safetensors", "final.npz"]
+
+
 @pytest.mark.parametrize(
     ("line", "cause"),
     [

@@ -110,3 +110,15 @@ def test_without_matplotlib_the_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "matplotlib.pyplot", None)
     with pytest.raises(ImportError, match="'plot' extra"):
         plot.histogram(np.eye(3))
+
+
+def test_long_labels_stay_distinct():
+    kinds = [f"layer.{part}Attention.relative_attention_bias" for part in ("0.Self", "1.EncDec")]
+    names = [f"{side}.block.0.{kind}" for side in ("decoder", "encoder") for kind in kinds]
+    assert len(set(legend(plot.by_depth(rw.scan(blocks(dict.fromkeys(names, 1))))))) == 4
+
+
+def test_steps_label_the_checkpoints():
+    report = rw.scan(blocks({"h.0.q": 1}))
+    ax = plot.by_checkpoint(rw.Report.combine({200: report, 1000: report}))
+    assert [label.get_text() for label in ax.get_xticklabels()] == ["200", "1000"]

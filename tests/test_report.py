@@ -117,3 +117,30 @@ def test_long_names_go_under_the_heading_of_their_block(monkeypatch):
     block = ["layer.0.SelfAttention.k", "layer.0.SelfAttention.q"]
     expected = ["decoder.block.0", *block, "decoder.block.1", *block, "shared"]
     assert [line.split()[0] for line in lines[1:8]] == expected
+
+
+def test_steps_stay_numbers(report, tmp_path):
+    run = rw.Report.combine({0: report, np.int64(200): report, 1000: report})
+    assert sorted({row["source"] for row in run.rows}) == [0, 200, 1000]
+    run.save(tmp_path / "r.json")
+    assert rw.Report.load(tmp_path / "r.json") == run
+    assert "== 0 ==" in str(run)
+    assert run.to_csv().splitlines()[-1].startswith("1000,")
+    assert rw.Report.combine({"a": run}).rows[0]["source"] == "a 0"
+
+
+def test_a_lora_product_is_judged_against_its_rank():
+    pair = {"lora_A": np.eye(8, 128), "lora_B": np.eye(128, 8)}
+    adapter = {"q": pair, "v": pair | {"lora_A": np.eye(8, 128) * (np.arange(128) < 5)}}
+    assert "v.lora, with stable rank 5.0 of 8." in str(rw.scan(adapter))
+    text = str(rw.scan(adapter, minus={"q.weight": np.eye(128)}))
+    assert "above its noise" not in text
+    assert "only echo its rank" in text
+
+
+def test_wide_and_combining_characters_keep_the_columns():
+    names = {"abcdefg": "abcdefg", "\u6ce8\u610f": "wide", "e\u0301": "e"}  # and as many columns
+    table = str(rw.scan(dict.fromkeys(names, np.eye(3)))).partition("\n\n")[0]
+    for name, narrow in names.items():
+        table = table.replace(name, narrow)
+    assert len(set(map(len, table.splitlines()))) == 1

@@ -63,6 +63,10 @@ def test_lists_and_sparse_matrices(rng):
         ("pos_conv.weight", (8, 6, 128), lambda w: w.reshape(8, 768)),
         ("pos_embed", (1, 20, 30), lambda w: w[0]),
         ("Conv_0.kernel", (3, 3, 4, 8), lambda w: w.reshape(36, 8).T),
+        ("params/Conv_0/kernel", (3, 3, 4, 8), lambda w: w.reshape(36, 8).T),
+        ("conv2d/kernel:0", (3, 3, 4, 8), lambda w: w.reshape(36, 8).T),
+        ("dw/depthwise_kernel:0", (3, 3, 4, 1), lambda w: w.reshape(9, 4).T),
+        ("attention/query/kernel", (24, 3, 8), lambda w: w.reshape(24, 24)),
         ("attention.query.kernel", (24, 3, 8), lambda w: w.reshape(24, 24)),
     ],
 )
@@ -196,6 +200,7 @@ def test_a_live_module_is_left_as_it_was(torch):
     for name, row in rows(report).items():
         assert_measures(row, before[name].flatten(1).double().numpy(), 1e-5)
     assert reasons(report)["3.weight"] == "tied to 2.weight"
+    assert "1 tied weight" in " ".join(str(report).split())
     assert "buffer" in reasons(report)["2.table"]
     assert "meta device" in reasons(report)["5.weight"]
 
@@ -209,6 +214,72 @@ def test_a_live_adapter_gives_its_own_scale(torch):
     product = layer.lora_B["default"].weight.double() @ layer.lora_A["default"].weight.double()
     assert row["name"] == "net.q.lora"
     assert_measures(row, 8 * product.detach().numpy(), 1e-5)
+
+
+def test_a_live_convolution_is_known_by_its_class(torch):
+    model = torch.nn.Sequential(torch.nn.Conv1d(8, 16, 64), torch.nn.ConvTranspose2d(12, 8, 4))
+    for row, layer, axis in zip(rw.scan(model).rows, model, ["outputs", "inputs"], strict=True):
+        assert_measures(row, layer.weight.detach().flatten(1).numpy(), 1e-5)
+        assert row["read_as"].endswith(f"{axis} x the rest")
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+def test_a_reparametrised_layer_is_not_measured_raw(torch):
+    from torch.nn.utils import parametrizations, prune, spectral_norm, weight_norm
+
+    wraps = [weight_norm, spectral_norm, lambda layer: prune.l1_unstructured(layer, "weight", 0.5)]
+    for wrap in [*wraps, parametrizations.weight_norm, parametrizations.spectral_norm]:
+        layer = wrap(torch.nn.Linear(6, 5))
+        for report in (rw.scan(layer), rw.scan({"fc": layer.state_dict()})):
+            assert report.rows == []
+            assert sum("reparametrised" in reason for reason in reasons(report).values()) == 1
+    lookalikes = dict.fromkeys(["weight_v", "weight_g", "w_orig"], np.eye(3))
+    assert len(rw.scan(lookalikes).rows) == 3
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_live_quantised_layer_gets_a_reason(torch):
+    model = torch.nn.Sequential(torch.nn.Linear(6, 5), torch.nn.LSTM(5, 4))
+    report = rw.scan(torch.ao.quantization.quantize_dynamic(model))
+    assert list(reasons(report)) == ["0.weight", "1.weight"]
+    assert all("quantised" in reason for reason in reasons(report).values())
+
+
+def test_the_joined_factors_of_experts_are_no_product(torch):
+    layer = torch.nn.Module()
+    layer.lora_A = torch.nn.ModuleDict({"default": torch.nn.Linear(20, 6, bias=False)})
+    layer.lora_B = torch.nn.ModuleDict({"default": torch.nn.Linear(6, 30, bias=False)})
+    layer.r = {"default": 2}
+    for name, source in {"ffn": layer, "experts.base_layer": layer.state_dict()}.items():
+        report = rw.scan({name: source})
+        assert report.rows == []
+        assert "stack of experts" in reasons(report)[f"{name}.lora"]
+    assert len(rw.scan({"experts.0.up": layer.state_dict()}).rows) == 1
+
+
+@pytest.mark.parametrize(
+    ("adapter", "magnitudes"),
+    [("", "lora_magnitude_vector"), (".a", "lora_magnitude_vector.a.weight"), ("", "dora_scale")],
+)
+def test_dora_is_named(adapter, magnitudes):
+    pair = {f"lora_A{adapter}.weight": np.eye(2, 5), f"lora_B{adapter}.weight": np.eye(7, 2)}
+    report = rw.scan({"k": pair, "q": pair | {magnitudes: np.ones(7)}})
+    assert ["DoRA" in row["read_as"] for row in report.rows] == [False, True]
+    assert "DoRA's magnitudes are not applied to q.lora" in str(report)
+
+
+@pytest.mark.parametrize(
+    ("pattern", "expected"),
+    [
+        ("query", ["att/query/kernel:0"]),
+        ("query/kernel", ["att/query/kernel:0"]),
+        ("kernel:0", ["att/query/kernel:0"]),
+        ("w[1]", ["experts.w[1]"]),
+    ],
+)
+def test_patterns_for_slashes_and_experts(pattern, expected):
+    tensors = {"att/query/kernel:0": np.eye(3), "experts.w": np.ones((3, 4, 4))}
+    assert list(rows(rw.scan(tensors, include=pattern))) == expected
 
 
 def test_memory_does_not_grow_with_the_layers(rng, tmp_path):

@@ -1,6 +1,7 @@
 """Checkpoints as users save them, whole or broken."""
 
 import argparse
+import collections
 import json
 import subprocess
 import sys
@@ -183,6 +184,66 @@ def test_a_training_checkpoint_is_read_and_its_code_never_runs(torch, tmp_path):
     np.savez(tmp_path / "objects.npz", trap=np.full((2, 2), Trap(sprung)))
     assert "not an array of numbers" in rw.scan(tmp_path / "objects.npz").skipped[0]["reason"]
     assert not sprung.exists()
+
+
+class Settings(dict):
+    def __init__(self, **items):
+        super().__init__(items)
+        self.__dict__.update(items)
+
+
+def test_settings_of_any_container_do_not_hide_the_weights(torch, tmp_path):
+    model, sprung = torch.nn.Linear(5, 4, bias=False), tmp_path / "sprung"
+    content = {
+        "model": Settings(**model.state_dict()),
+        "config": Settings(lr=1, inner=Settings(trap=Trap(sprung))),
+        "history": collections.defaultdict(list, loss=[1.0]),
+        "recent": [collections.deque([1]), collections.deque([1, 2], maxlen=5)],
+        "plain": [torch.device("cpu"), torch.float16, {1, 2}, torch.nn.ReLU],
+    }
+    torch.save(content, tmp_path / "last.pt")
+    report = rw.scan(tmp_path / "last.pt")
+    assert report.rows == rw.scan({"model": model}).rows
+    assert [entry["name"] for entry in report.skipped] == ["config.inner.trap"]
+    assert not sprung.exists()
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+def test_an_intact_file_is_not_called_damaged(torch, tmp_path):
+    model, old = torch.nn.Linear(5, 4), {"_use_new_zipfile_serialization": False}
+    torch.jit.script(model).save(tmp_path / "0.pt")
+    torch.save(model.state_dict(), tmp_path / "1.pt", pickle_protocol=4)
+    torch.save({"args": argparse.Namespace()}, tmp_path / "2.pt", **old)
+    for i, cause in enumerate(["is TorchScript", "pickle protocol 4", "before PyTorch 1.6"]):
+        with pytest.raises(ValueError, match=cause) as caught:
+            rw.scan(tmp_path / f"{i}.pt")
+        assert "damaged" not in str(caught.value)
+
+
+def test_a_missing_shard_is_noticed_without_an_index(tmp_path):
+    for i in (1, 3):
+        save_file({f"w{i}": np.eye(2)}, tmp_path / f"model-0000{i}-of-00003.safetensors")
+    with pytest.raises(FileNotFoundError, match="only 2 of the 3 shards"):
+        rw.scan(tmp_path)
+    save_file({"w2": np.eye(2)}, tmp_path / "model-00002-of-00003.safetensors")
+    assert len(rw.scan(tmp_path).rows) == 3
+
+
+def test_a_folder_may_mix_the_numpy_formats(tmp_path):
+    np.save(tmp_path / "a.npy", np.eye(2))
+    np.savez(tmp_path / "b.npz", b=np.eye(2))
+    assert [row["name"] for row in rw.scan(tmp_path).rows] == ["a", "b"]
+
+
+def test_the_configuration_tells_the_joined_factors_of_experts(tmp_path):
+    pair = {"lora_A.weight": np.eye(8, 30), "lora_B.weight": np.eye(40, 8)}
+    factors = {f"{layer}.{name}": w for layer in ("ffn", "q") for name, w in pair.items()}
+    save_file(factors, tmp_path / "adapter_model.safetensors")
+    config = {"lora_alpha": 16, "r": 2, "rank_pattern": {"q": 8}, "target_parameters": ["ffn.w"]}
+    (tmp_path / "adapter_config.json").write_text(json.dumps(config))
+    report = rw.scan(tmp_path)
+    assert [row["name"] for row in report.rows] == ["q.lora"]
+    assert "stack of experts" in report.skipped[0]["reason"]
 
 
 @pytest.mark.parametrize(

@@ -78,8 +78,8 @@ def test_tensors_are_paired_by_name_across_a_wrapper(rng):
 
 def test_an_ambiguous_prefix_is_not_guessed():
     layer = {"fc": np.eye(3)}
-    report = rw.scan(layer, minus={"student": layer, "teacher": layer})
-    assert report.skipped == [{"name": "fc", "reason": "not in the base"}]
+    with pytest.raises(ValueError, match=r"the source has fc .*, the base student\.fc"):
+        rw.scan(layer, minus={"student": layer, "teacher": layer})
 
 
 def test_adapters(rng):
@@ -136,3 +136,43 @@ def test_rounding_that_one_end_holds_is_charged(rng, spread):
 def test_a_few_flipped_roundings_are_no_spikes(rng):
     w, base = trained(rng, ml_dtypes.bfloat16, 1e-7)
     assert verdict(w.astype(base.dtype), base) == (0, True)
+
+
+@pytest.mark.parametrize(
+    ("base", "shown"),
+    [
+        ({"model.a": np.eye(3), "model.b": np.eye(3)}, r"model\.a \(3, 3\)"),
+        ({"b": np.eye(4), "a": np.eye(4)}, r"a \(4, 4\)"),
+    ],
+)
+def test_an_unrelated_base_is_an_error(base, shown):
+    with pytest.raises(ValueError, match=rf"source has module\.a \(3, 3\), the base {shown}\Z"):
+        rw.scan({"module.a": np.eye(3), "module.b": np.eye(3)}, minus=base)
+
+
+def test_matrices_that_only_the_base_has_get_a_reason():
+    stack = np.ones((2, 3, 3))
+    ours = {"a": np.eye(3), "experts": stack.astype(np.int8)}
+    base = {"a": np.eye(3), "experts": stack, "gone": np.eye(3), "bias": np.ones(3)}
+    report = rw.scan(ours, minus=base)
+    assert report.skipped[1:] == [{"name": "gone", "reason": "only in the base"}]
+    assert "1 matrix that only the base has" in str(report)
+    assert rw.scan(ours, minus=base, include="a").skipped == []
+
+
+def test_the_wrappers_of_peft_are_seen_through(rng):
+    w = rng.normal(size=(6, 5))
+    head = {"original_module.weight": w, "modules_to_save.default.weight": 3 * w}
+    wrapped = {"base_model.model": {"head": head, "k.weight": w, "q.base_layer.weight": 2 * w}}
+    plain = {f"{name}.weight": w for name in ("head", "k", "q")}
+    for ours, base, changes in [(wrapped, plain, [2, 0, 0, 1]), (plain, wrapped, [2 / 3, 0, 0.5])]:
+        assert_allclose([row["relative_norm"] for row in rw.scan(ours, minus=base).rows], changes)
+    assert rw.scan(wrapped, minus=plain).skipped == []
+
+
+def test_a_live_convolution_is_paired_with_its_stored_kernel(torch):
+    model = torch.nn.Sequential(torch.nn.Conv1d(8, 16, 16, bias=False))
+    stored = {"0.weight": 2 * model[0].weight.detach()}
+    for ours, base, change in [(model, stored, 0.5), (stored, model, 1)]:
+        [row] = rw.scan(ours, minus=base).rows
+        assert (row["shape"], row["relative_norm"]) == ((16, 128), pytest.approx(change))

@@ -4,16 +4,16 @@ Each function draws on `ax`, or on a new pyplot figure, and returns the axes.
 """
 
 import math
+import textwrap
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from pathlib import Path
 from statistics import median
 from typing import Any
 
 import numpy as np
 
 from ._arrays.backend import to_host
-from ._checkpoints.extras import extra, optional
+from ._checkpoints.figures import FIGURE, check_metric, matplotlib
 from ._checkpoints.jobs import Row
 from ._checkpoints.names import kind_and_depth, matches, printable, shorten
 from ._checkpoints.report import Report
@@ -21,13 +21,11 @@ from ._checkpoints.scan import Patterns, as_patterns
 from ._factor.result import RankPath
 from ._spectral.laws import bulk_cdf
 from ._spectral.marchenko_pastur import mp_fit
-from ._spectral.measure import measure
 from ._spectral.power_law import power_law_fit
 from ._spectral.spectrum import Spectrum, spectrum
 
 __all__ = ["by_checkpoint", "by_depth", "histogram", "path", "tail"]
 
-_FIGURE = {"figsize": (7.5, 4.2), "layout": "constrained"}
 _DATA, _FIT, _MUTED, _ROUNDING = "#0072B2", "#D55E00", "#B0B7BF", "#FBF3D5"
 _MARKERS = "os^Dv<>PX*"
 _MOST_LINES = 20
@@ -140,7 +138,7 @@ def by_checkpoint(
         (kind_and_depth(row["name"])[0], None, position[row["source"]], row[metric]) for row in rows
     ]
     ax = _lines(points, _axes(ax, title, "checkpoint", f"median {_label(metric, rows)}"))
-    _name_ticks(ax, _distinct_parts(list(position)))
+    _name_ticks(ax, _distinct_parts([str(source) for source in position]))
     return ax
 
 
@@ -160,21 +158,9 @@ def path(stages: RankPath, /, *, title: str | None = None, ax: Any = None) -> An
     return ax
 
 
-def _matplotlib(module: str) -> Any:
-    return optional(f"matplotlib.{module}", "plotting", extra("plot", "matplotlib"))
-
-
-def _detached_axes(output: str) -> Any:
-    """Axes for a picture that goes to this file, with no window and no state in pyplot."""
-    figure = _matplotlib("figure").Figure(**_FIGURE)
-    if Path(output).suffix[1:].lower() not in figure.canvas.get_supported_filetypes():
-        raise ValueError(f"cannot tell the picture format of {output}; use .png, .svg or .pdf")
-    return figure.add_subplot()
-
-
 def _axes(ax: Any, title: str | None, x: str, y: str) -> Any:
     if ax is None:
-        _, ax = _matplotlib("pyplot").subplots(**_FIGURE)
+        _, ax = matplotlib("pyplot").subplots(**FIGURE)
     ax.set(xlabel=x, ylabel=y)
     if title is not None:
         _as_text([ax.set_title(printable(title))])
@@ -209,12 +195,6 @@ def _mark_rounding(ax: Any, values: Spectrum, e: Any) -> None:
         ax.set_xlim(left, right)
 
 
-def _check_metric(metric: str, has_base: bool) -> None:
-    known = [*measure([[1.0]]), *(["relative_norm"] if has_base else [])]
-    if metric not in known:
-        raise ValueError(f"no metric {metric!r}; choose from {', '.join(known)}")
-
-
 def _select(report: Report, metric: str, include: Patterns, exclude: Patterns) -> list[Row]:
     if not isinstance(report, Report):
         raise TypeError(f"report must come from scan, not be {type(report).__name__}")
@@ -227,7 +207,7 @@ def _select(report: Report, metric: str, include: Patterns, exclude: Patterns) -
     if not rows:
         raise ValueError("nothing to plot: no row is selected")
     if not all(isinstance(row.get(metric), (int, float)) for row in rows):
-        _check_metric(metric, has_base=False)
+        check_metric(metric, has_base=False)
         raise ValueError(f"not every row holds {metric}")
     return rows
 
@@ -262,15 +242,15 @@ def _lines(points: Sequence[tuple[str, str | None, int, float]], ax: Any) -> Any
         xs = sorted(values)
         ys = [median(values[x] or [math.nan]) for x in xs]
         ax.plot(xs, ys, **look(kind), **fade(source))
-    line = _matplotlib("lines").Line2D
+    line = matplotlib("lines").Line2D
     handles, labels = [line([], [], **look(kind)) for kind in kinds], _kind_labels(kinds)
     if len(sources) > 1:
         handles += [line([], [], color="black", **fade(source)) for source in sources]
         labels += _distinct_parts([str(source) for source in sources])
     place = {"loc": "upper left", "bbox_to_anchor": (1, 1), "frameon": False, "fontsize": "small"}
     legend = ax.legend(handles, ["."] * len(handles), **place)
-    for text, label in zip(legend.get_texts(), labels, strict=True):
-        text.set_text(_clipped(label))  # given to `legend`, a leading underscore could hide it
+    for text, label in zip(legend.get_texts(), _clipped(labels), strict=True):
+        text.set_text(label)  # given to `legend`, a leading underscore could hide it
     _as_text(legend.get_texts())
     return ax
 
@@ -295,12 +275,17 @@ def _distinct_parts(sources: list[str]) -> list[str]:
 
 def _name_ticks(ax: Any, labels: list[str]) -> None:
     step = -(-len(labels) // 16)
-    shown = [_clipped(label) for label in labels[::step]]
+    shown = _clipped(labels[::step])
     is_crowded = sum(len(label) + 2 for label in shown) > 72
     slant = {"rotation": 30, "ha": "right", "rotation_mode": "anchor"} if is_crowded else {}
     ax.set_xticks(range(0, len(labels), step), shown, parse_math=False, usetex=False, **slant)
 
 
-def _clipped(label: str) -> str:
-    label = printable(label)
-    return label if len(label) <= 44 else f"{label[:16]}...{label[-25:]}"
+def _clipped(labels: list[str]) -> list[str]:
+    """Long labels lose their middle. Those that differ only there are wrapped instead."""
+    whole = [printable(label) for label in labels]
+    cut = [label if len(label) <= 44 else f"{label[:16]}...{label[-25:]}" for label in whole]
+    return [
+        short if cut.count(short) == 1 else textwrap.fill(label, 44)
+        for label, short in zip(whole, cut, strict=True)
+    ]

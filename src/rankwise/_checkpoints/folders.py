@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections import Counter
 from collections.abc import Collection, Iterator
 from pathlib import Path, PurePosixPath
 
@@ -18,6 +19,8 @@ USUAL_FILES = [
     for index in ("", INDEX)
 ]
 
+_SHARD = re.compile(r"(.*-)[0-9]+(-of-([0-9]+)\..*)")
+_NUMPY = (".npz", ".npy")  # unlike other formats, these are no second copy of one model
 _TRAINER_STATE = re.compile(r"(training_args|optimizer|scheduler|scaler|rng_state)[_0-9]*\.")
 
 
@@ -30,7 +33,7 @@ def weight_files(names: Collection[str]) -> list[str]:
         for name in USUAL_FILES:
             if name in names and name.removesuffix(INDEX).endswith(suffix):
                 return [name]
-        for ending in (suffix + INDEX, suffix):
+        for ending in (suffix + INDEX, _NUMPY if suffix in _NUMPY else suffix):
             if found := [name for name in names if name.endswith(ending)]:
                 return found
     return []
@@ -54,6 +57,7 @@ def read_path(path: Path) -> list[Tensor]:
     if not path.is_dir():
         return _read_together([path])
     if files := _weights_in(path):
+        _check_complete(files)
         return _read_together(files)
     holders = sorted((p.name for p in path.iterdir() if _weights_in(p)), key=natural_key)
     advice = f"; give its subfolders instead, such as {path / holders[0]}" if holders else ""
@@ -63,6 +67,17 @@ def read_path(path: Path) -> list[Tensor]:
 def _weights_in(folder: Path) -> list[Path]:
     names = [path.name for path in folder.glob("*") if not path.is_dir()]
     return [folder / name for name in weight_files(names)]
+
+
+def _check_complete(files: list[Path]) -> None:
+    """Without an index, only the names of shards say how many there are."""
+    shards = filter(None, (_SHARD.fullmatch(file.name) for file in files))
+    for (start, end, total), count in Counter(shard.groups() for shard in shards).items():
+        if count < int(total):
+            raise FileNotFoundError(
+                f"{files[0].parent} holds only {count} of the {int(total)} shards {start}*{end}; "
+                "fetch the rest, or give the files as separate sources"
+            )
 
 
 def _read_together(files: list[Path]) -> list[Tensor]:

@@ -7,6 +7,7 @@ import re
 import threading
 import uuid
 import zipfile
+from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
@@ -164,11 +165,11 @@ def _unpickled(path: Path) -> Iterator[Tensor]:
     try:
         content = _load_weights(torch, path)
     except pickle.UnpicklingError as error:
-        cause = re.search(r"WeightsUnpickler error:\s*(.*?)(\. |\n|$)", str(error))
-        detail = f" ({cause[1]})" if cause else ""
-        raise ValueError(f"it is damaged, or cannot be loaded as weights only{detail}") from None
+        raise ValueError(_refusal(str(error), zipfile.is_zipfile(path))) from None
     except Exception as error:  # a damaged pickle can raise anything
         detail = first_line(error).partition(". ")[0]
+        if "torchscript" in str(error).lower():
+            raise ValueError("it is TorchScript, which holds code; save its state_dict()") from None
         if detail.startswith("unable to mmap"):
             raise ValueError("PyTorch cannot map a file larger than memory; shard it") from None
         raise ValueError(f"{_DAMAGED}, or is no PyTorch state dict ({detail})") from None
@@ -177,13 +178,55 @@ def _unpickled(path: Path) -> Iterator[Tensor]:
     yield from tensors_in(content, path.stem if torch.is_tensor(content) else "", tables=False)
 
 
+def _refusal(message: str, is_zip: bool) -> str:
+    """Why PyTorch's unpickler of weights gave up."""
+    if f"Unsupported operand {pickle.FRAME[0]}" in message:
+        return (
+            "PyTorch cannot load pickle protocol 4 or later as weights only; "
+            "save it without pickle_protocol"
+        )
+    if "Unsupported global" in message and not is_zip:
+        return (
+            "it holds pickled objects in the format from before PyTorch 1.6, which cannot be "
+            "loaded as weights only; save it again in today's format"
+        )
+    cause = re.search(r"WeightsUnpickler error:\s*(.*?)(\. |\n|$)", message)
+    detail = f" ({cause[1]})" if cause else ""
+    return f"it cannot be loaded as weights only{detail}; if it is intact, save its weights alone"
+
+
 def _load_weights(torch: Any, path: Path) -> Any:
-    """Training checkpoints also hold settings of any class; each is replaced by `Unloaded`."""
+    """Training checkpoints also hold settings of any class; each is replaced by `Unloaded`.
+
+    PyTorch puts items only into plain dicts and lists. When it names a class that has items, the
+    file is loaded again with one of those in its place.
+    """
     is_zip, serialization = zipfile.is_zipfile(path), torch.serialization
     with _replacing_classes:
         classes = serialization.get_unsafe_globals_in_checkpoint(path) if is_zip else []
-        with serialization.safe_globals([(Unloaded, name) for name in classes]):
-            return torch.load(path, map_location="cpu", weights_only=True, mmap=is_zip)
+        stand_ins = {name: type(name, (Unloaded,), {"__module__": "unloaded"}) for name in classes}
+        while True:
+            try:
+                with serialization.safe_globals([(c, name) for name, c in stand_ins.items()]):
+                    return torch.load(path, map_location="cpu", weights_only=True, mmap=is_zip)
+            except pickle.UnpicklingError as error:
+                found = _HAS_ITEMS.search(str(error))
+                if found is None or not issubclass(stand_ins.get(found[2], object), Unloaded):
+                    raise
+                stand_ins[found[2]] = _PlainDict if found[1] == "SETITEM" else _PlainList
+
+
+_HAS_ITEMS = re.compile(r"Can only (SETITEM|append|extend).* got <class 'unloaded\.(.+?)'>")
+
+
+class _PlainDict:
+    def __new__(cls, *args: object) -> Any:
+        return OrderedDict()  # which, unlike a dict, also takes an object's attributes
+
+
+class _PlainList:
+    def __new__(cls, *args: object) -> Any:
+        return []
 
 
 _replacing_classes = threading.Lock()  # PyTorch has one list of them for the whole process

@@ -10,11 +10,17 @@ from .._arrays.dtypes import storage_eps, widen
 from .._arrays.intake import as_matrices
 from .._spectral.spectrum import Spectrum, spectrum_of
 from .lora import Pair, pairs_in
+from .names import dotted
 from .tensors import BUFFER, OPTIMIZER, Tensor
 
 VECTOR = "a vector or a scalar, not a matrix"
 BIAS = "a bias, not a weight matrix"
 SCALES = "quantisation scales, not a weight"
+_STACKED_LORA = "a LoRA pair on a stack of experts; merge the adapter, and scan that minus its base"
+_REPARAMETRISED = (
+    "reparametrised, as by weight_norm or pruning, so it is not the weight that the layer applies; "
+    "remove the reparametrisation first"
+)
 
 _FLOAT = re.compile(r"b?float(16|32|64|128)|complex\d+")
 _QUANTISED = re.compile(r"q?u?int\d+|float[468](_\w+)?")
@@ -23,6 +29,8 @@ _BUFFERS = re.compile(
     r"|running_(mean|var)|num_batches_tracked|relative_(position_index|coords_table)"
 )
 _SCALES = re.compile(r"scale|zero|absmax|biases|quant_")
+# As Flax and Keras store a kernel, except one of inputs x heads x features.
+_OUTPUTS_LAST = re.compile(r"(^|(?<!query)(?<!key)(?<!value)\.)((depth|point)wise_)?kernel$")
 _OPTIMIZER = re.compile(r"(^|\.)(optimizer\w*|opt_state)\.|\.exp_avg(_sq)?$")
 
 
@@ -82,9 +90,7 @@ class Product:
 
     @property
     def read_as(self) -> str:
-        scale = self.pair.scale()
-        scaled = "scale unknown, taken as 1" if scale is None else f"scale {scale:g}"
-        return f"LoRA product of rank {self.pair.down.shape[0]}, {scaled}"
+        return self.pair.read_as
 
     def factors(self) -> tuple[Array, Array, float]:
         """Wide u and v whose product u v^T is the update, and the eps they were stored with."""
@@ -125,17 +131,31 @@ def layers_in(tensors: Mapping[str, Tensor]) -> Iterator[Layer | Skip]:
     for pair in pairs_in(tensors):
         if {reasons[pair.up.name], reasons[pair.down.name]} <= {None, VECTOR}:
             del reasons[pair.up.name], reasons[pair.down.name]
-            yield Product(pair.name, (pair.up.shape[0], math.prod(pair.down.shape[1:])), pair)
+            shape = pair.up.shape[0], math.prod(pair.down.shape[1:])
+            is_stacked = pair.is_stacked
+            yield Skip(pair.name, _STACKED_LORA) if is_stacked else Product(pair.name, shape, pair)
     for name, reason in reasons.items():
+        if reason is None and _is_reparametrised(name, tensors):
+            reason = _REPARAMETRISED
         yield from [Skip(name, reason)] if reason else _weights(tensors[name])
 
 
+def _is_reparametrised(name: str, tensors: Mapping[str, Tensor]) -> bool:
+    """By the names that PyTorch's parametrize, weight_norm, prune and spectral_norm give."""
+    stem, _, ending = name.rpartition("_")
+    if ending == "v" and "weight" in _leaf(stem) and f"{stem}_g" in tensors:
+        return sum(side > 1 for side in tensors[f"{stem}_g"].shape) < 2
+    if ending == "orig":
+        return f"{stem}_mask" in tensors or f"{stem}_u" in tensors
+    return re.search(r"(^|\.)parametrizations\.[^.]+\.original[0-9]*$", name) is not None
+
+
 def _parent(name: str) -> str:
-    return name.rpartition(".")[0]
+    return dotted(name).rpartition(".")[0]
 
 
 def _leaf(name: str) -> str:
-    return name.rpartition(".")[2]
+    return dotted(name).rpartition(".")[2]
 
 
 def _unfit(tensor: Tensor, quantised: set[str], is_alone: bool) -> str | None:
@@ -143,7 +163,7 @@ def _unfit(tensor: Tensor, quantised: set[str], is_alone: bool) -> str | None:
     name, shape, dtype, leaf = tensor.name, tensor.shape, tensor.dtype, _leaf(tensor.name)
     if tensor.unfit:
         return tensor.unfit
-    if _OPTIMIZER.search(name):
+    if _OPTIMIZER.search(dotted(name)):
         return OPTIMIZER
     is_causal_mask = leaf == "bias" and len(shape) == 4 and shape[:2] == (1, 1)
     if not is_alone and (is_causal_mask or _BUFFERS.fullmatch(leaf) or dtype == "bool"):
@@ -163,21 +183,23 @@ def _unfit(tensor: Tensor, quantised: set[str], is_alone: bool) -> str | None:
 
 
 def _weights(tensor: Tensor) -> Iterator[Weight]:
-    name, shape = tensor.name, tensor.shape
+    name, shape, axis = tensor.name, tensor.shape, tensor.first_axis
     stored = "x".join(map(str, shape))
     if len(shape) == 2:
         yield Weight(name, (shape[0], shape[1]), tensor)
-    elif _is_stack(name, shape):
+    elif axis is None and _is_stack(name, shape):
         for i in range(shape[0]):
             yield Weight(f"{name}[{i}]", (shape[1], shape[2]), tensor, f"slice of {stored}", i)
-    elif _leaf(name) == "kernel" and not re.search(r"(query|key|value)\.kernel$", name):
-        matrix = shape[-1], math.prod(shape[:-1])  # Flax and Keras put the outputs last
+    elif _OUTPUTS_LAST.search(dotted(name)):
+        rows = next(side for side in reversed(shape) if side > 1)  # depthwise ends in 1
+        matrix = rows, math.prod(shape) // rows
         read_as = f"convolution {stored}, last axis x the rest"
         yield Weight(name, matrix, tensor, read_as, outputs_last=True)
     else:
         rows = next(side for side in shape if side > 1)
-        read_as = "convolution {}, outputs x the rest" if shape[0] > 1 else "matrix stored as {}"
-        yield Weight(name, (rows, math.prod(shape) // rows), tensor, read_as.format(stored))
+        read_as = f"convolution {stored}, {axis or 'first axis'} x the rest"
+        read_as = read_as if shape[0] > 1 else f"matrix stored as {stored}"
+        yield Weight(name, (rows, math.prod(shape) // rows), tensor, read_as)
 
 
 def _is_stack(name: str, shape: tuple[int, ...]) -> bool:

@@ -1,11 +1,13 @@
 """Order, match and display the names of tensors."""
 
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 from fnmatch import fnmatchcase
 
 _NUMBER = re.compile(r"([0-9]+)")
+_PEFT_WRAPPER = re.compile(r"\.(base_layer|original_module|modules_to_save\.[^.]+)(?=\.)")
 _DEPTH = re.compile(r"(?:^|(?<=[./_]))[0-9]+(?=[./_]|$)")
 
 
@@ -22,9 +24,22 @@ def without_numbers(name: str) -> str:
     return _NUMBER.sub("*", name)
 
 
+def dotted(name: str) -> str:
+    """A Flax or Keras name as PyTorch would spell it.
+
+    >>> dotted("conv2d/kernel:0")
+    'conv2d.kernel'
+    """
+    return re.sub(r":[0-9]+(?=$|\[)", "", name).replace("/", ".")
+
+
 def matches(name: str, patterns: Iterable[str]) -> bool:
-    """Whether a shell pattern matches a run of the name's dot-separated parts."""
-    return any(fnmatchcase(f".{name}.", f"*.{pattern.strip('.')}.*") for pattern in patterns)
+    """Whether a shell pattern matches a run of the name's parts. `w[1]` also names an expert."""
+    return any(
+        fnmatchcase(f".{dotted(name)}.", f"*.{dotted(reading).strip('.')}.*")
+        for pattern in patterns
+        for reading in {pattern, pattern.replace("[", "[[]")}
+    )
 
 
 def kind_and_depth(name: str) -> tuple[str, tuple[int, ...]]:
@@ -57,7 +72,16 @@ def shorten(names: Collection[str]) -> dict[str, str]:
 
 
 def counterparts(names: Collection[str], others: Collection[str]) -> dict[str, str]:
-    """For each name, the same one in `others`, allowing for a wrapper's prefix on either side."""
+    """For each name, the same one in `others`, allowing for wrappers on either side."""
+    ours = {name: _PEFT_WRAPPER.sub("", name) for name in names}
+    in_use_last = sorted(others, key=lambda name: ".original_module." not in name)
+    theirs = {_PEFT_WRAPPER.sub("", name): name for name in in_use_last}
+    found = _across_a_prefix(set(ours.values()), theirs)
+    unwrapped = {name: theirs[found[plain]] for name, plain in ours.items() if plain in found}
+    return unwrapped | _across_a_prefix(names, others)
+
+
+def _across_a_prefix(names: Collection[str], others: Collection[str]) -> dict[str, str]:
     if len(names) == len(others) == 1:
         return dict(zip(names, others, strict=True))
     ours, theirs = set(names) - set(others), set(others) - set(names)
@@ -70,7 +94,7 @@ def counterparts(names: Collection[str], others: Collection[str]) -> dict[str, s
 
 
 def _cuts(name: str, endings: set[str]) -> Iterator[tuple[str, str]]:
-    for dot in re.finditer(r"\.", name):
+    for dot in re.finditer("[./]", name):
         if name[dot.end() :] in endings:
             yield name[: dot.end()], name[dot.end() :]
 
@@ -82,6 +106,12 @@ def printable(text: str) -> str:
     a\x1b[2Jb\n
     """
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def width_of(text: str) -> int:
+    """The columns that printable text takes in a terminal."""
+    spacing = (c for c in text if unicodedata.category(c) not in ("Mn", "Me"))
+    return sum(2 if unicodedata.east_asian_width(c) in ("W", "F") else 1 for c in spacing)
 
 
 def first_line(error: BaseException) -> str:

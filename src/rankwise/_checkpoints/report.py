@@ -8,6 +8,7 @@ import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from numbers import Integral, Real
 from pathlib import Path
 from typing import Any, Self
 
@@ -38,7 +39,7 @@ class Report:
 
         def labelled(part: str) -> list[Row]:
             return [
-                {"source": "", **entry} | {"source": f"{key} {entry.get('source', '')}".strip()}
+                {"source": "", **entry} | {"source": _label(key, entry.get("source"))}
                 for key, report in reports.items()
                 for entry in getattr(report, part)
             ]
@@ -93,6 +94,15 @@ class Report:
 
     def __repr__(self) -> str:
         return f"Report(rows: {len(self.rows)}, skipped: {len(self.skipped)})"
+
+
+def _label(key: Any, inner: Any) -> str | float:
+    """A step stays a number, so that it sorts as one."""
+    if inner is not None:
+        return f"{key} {inner}".strip()
+    if isinstance(key, Real) and math.isfinite(key):
+        return int(key) if isinstance(key, Integral) else float(key)
+    return str(key)
 
 
 def _or_none(value: Any) -> Any:

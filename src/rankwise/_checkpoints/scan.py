@@ -33,7 +33,8 @@ def scan(
     A source is a safetensors, PyTorch or NumPy file, a folder, a hub id, a nested mapping of
     arrays or a `torch.nn.Module`; it is never changed. A list of sources gives one report with a
     `source` column. `include` and `exclude` are shell patterns, matched against runs of a name's
-    dot-separated parts. With `minus`, another source, the update W - W_base is measured.
+    parts, between dots or slashes. With `minus`, another source, the update W - W_base is
+    measured.
 
     `device` ("cpu", "cuda" or "cuda:N") is where files and arrays in host memory are measured;
     arrays on a GPU are measured where they are. With an `executor`, its workers do the work, on

@@ -6,9 +6,10 @@ from collections.abc import Iterator
 from operator import itemgetter
 from statistics import median
 
-from .jobs import Row
+from .jobs import ONLY_IN_BASE, Row
 from .layers import BIAS, SCALES, VECTOR
-from .tensors import BUFFER, OPTIMIZER
+from .lora import DORA, UNSCALED, rank_in
+from .tensors import BUFFER, OPTIMIZER, TIED
 
 _ROUTINE = {
     VECTOR: ("vector", "vectors"),
@@ -16,6 +17,8 @@ _ROUTINE = {
     BUFFER: ("buffer", "buffers"),
     SCALES: ("tensor of scales", "tensors of scales"),
     OPTIMIZER: ("optimizer tensor", "optimizer tensors"),
+    TIED: ("tied weight", "tied weights"),
+    ONLY_IN_BASE: ("matrix that only the base has", "matrices that only the base has"),
 }
 _MOST_REASONS = 5
 _POOR_FIT = 0.1  # of mp_ks; noise of 100 eigenvalues or more stays under it
@@ -24,7 +27,7 @@ _POOR_FIT = 0.1  # of mp_ks; noise of 100 eigenvalues or more stays under it
 def summarise(rows: list[Row], skipped: list[Row], names: dict[str, str]) -> Iterator[str]:
     """`names` gives the short name of each row."""
     rows = [row | {"name": names[row["name"]]} for row in rows]
-    reasons = Counter(entry["reason"] for entry in skipped)
+    reasons = Counter(TIED if e["reason"].startswith(TIED) else e["reason"] for e in skipped)
     routine = [_count(reasons[r], *words) for r, words in _ROUTINE.items() if r in reasons]
     passed = f"; passed over {', '.join(routine)}" if routine else ""
     yield f"Measured {_count(len(rows), 'matrix', 'matrices')}{passed}."
@@ -33,23 +36,39 @@ def summarise(rows: list[Row], skipped: list[Row], names: dict[str, str]) -> Ite
         yield f"! Skipped {_some([e for e in skipped if e['reason'] == reason])}: {reason}."
     if rest := sum(reasons[reason] for reason in unusual[_MOST_REASONS:]):
         yield f"! Skipped {rest} more; the JSON report gives every reason."
-    if unscaled := [row for row in rows if "scale unknown" in row["read_as"]]:
+    if unscaled := [row for row in rows if UNSCALED in row["read_as"]]:
         yield f"! No LoRA scale was found for {_some(unscaled)}: ranks hold, norms assume 1."
+    if dora := [row for row in rows if DORA in row["read_as"]]:
+        yield (
+            f"! DoRA's magnitudes are not applied to {_some(dora)}. For the whole update, merge "
+            "the adapter and scan that minus its base."
+        )
     is_update = any("near_rounding" in row for row in rows)
     if zero := [row for row in rows if row["hard_rank"] == 0]:
         yield f"- {'Unchanged' if is_update else 'All zero'}: {_some(zero)}."
     if rows := [row for row in rows if row["hard_rank"]]:
         yield from _of_updates(rows) if is_update else _of_weights(rows)
+    if len(_dense(rows)) < len(rows):
+        yield "- The spikes of a LoRA product only echo its rank; read stable and effective rank."
+
+
+def _dense(rows: list[Row]) -> list[Row]:
+    return [row for row in rows if rank_in(row["read_as"]) is None]
+
+
+def _full_rank(row: Row) -> int:
+    rank, side = rank_in(row["read_as"]), int(min(row["shape"]))
+    return side if rank is None else min(rank, side)
 
 
 def _of_weights(rows: list[Row]) -> Iterator[str]:
     if len(rows) > 1:
-        low = min(rows, key=lambda row: row["stable_rank"] / min(row["shape"]))
+        low = min(rows, key=lambda row: row["stable_rank"] / _full_rank(row))
         yield (
             f"- Most concentrated: {low['name']}, with stable rank {low['stable_rank']:.1f} of "
-            f"{min(low['shape'])}. The median is {median(row['stable_rank'] for row in rows):.1f}."
+            f"{_full_rank(low)}. The median is {median(row['stable_rank'] for row in rows):.1f}."
         )
-    dense = [row for row in rows if not row["read_as"].startswith("LoRA")]
+    dense = _dense(rows)
     if deficient := [row for row in dense if 2 * row["hard_rank"] < min(row["shape"])]:
         yield f"- Under half of full rank: {_some(deficient)}."
     if poor := [row for row in dense if row["mp_ks"] > _POOR_FIT and min(row["shape"]) >= 100]:
@@ -68,11 +87,12 @@ def _of_weights(rows: list[Row]) -> Iterator[str]:
 
 
 def _of_updates(rows: list[Row]) -> Iterator[str]:
-    top = max(rows, key=itemgetter("mp_spikes"))
-    spikes = [row["mp_spikes"] for row in rows]
-    counts = f"median {median(spikes):g}, most {spike_count(top)} ({top['name']})"
-    counts = f"{spike_count(top)} in every changed matrix" if len(set(spikes)) == 1 else counts
-    yield f"- Spikes, the directions of an update above its noise: {counts}."
+    if dense := _dense(rows):
+        top = max(dense, key=itemgetter("mp_spikes"))
+        spikes = [row["mp_spikes"] for row in dense]
+        counts = f"median {median(spikes):g}, most {spike_count(top)} ({top['name']})"
+        counts = f"{spike_count(top)} in every changed matrix" if len(set(spikes)) == 1 else counts
+        yield f"- Spikes, the directions of an update above its noise: {counts}."
     if sized := [row for row in rows if not math.isnan(row["relative_norm"])]:
         most = max(sized, key=itemgetter("relative_norm"))
         yield f"- Changed most: {most['name']}, by {percent(most['relative_norm'])} of its norm."

@@ -7,7 +7,7 @@ import textwrap
 from collections.abc import Iterator
 
 from .jobs import Row
-from .names import printable, shorten
+from .names import printable, shorten, width_of
 from .summary import percent, spike_count, summarise
 
 _HEADINGS = {
@@ -34,7 +34,7 @@ def render(rows: list[Row], skipped: list[Row], tables: bool = True) -> str:
         own, left_out = ([e for e in part if e.get("source") == source] for part in (rows, skipped))
         names = shorten([row["name"] for row in own])
         if source is not None:
-            parts.append(f"== {printable(source)} ==")
+            parts.append(f"== {printable(str(source))} ==")
         if own and tables:
             parts.append("\n".join(_table(own, names, width)))
         notes = (printable(note) for note in summarise(own, left_out, names))
@@ -49,29 +49,30 @@ def _table(rows: list[Row], short: dict[str, str], width: int) -> Iterator[str]:
     columns = [[_HEADINGS[key], *(_cell(row, key) for row in rows)] for key in keys]
     sizes = [max(map(len, cells)) for cells in columns]
     names = ["name", *(printable(short[row["name"]]) for row in rows)]
-    gap = 2 if max(map(len, names)) + sum(sizes) + 2 * len(keys) <= width else 1
+    gap = 2 if max(map(width_of, names)) + sum(sizes) + 2 * len(keys) <= width else 1
     room = max(width - sum(sizes) - gap * len(keys), len("name"))
     entries = _under_headings(names, room)
-    room = max(len(name) for _, name in entries if len(name) <= room)
+    room = max(width_of(name) for _, name in entries if width_of(name) <= room)
     previous = ""
     for (heading, name), *cells in zip(entries, *columns, strict=True):
         if heading not in ("", previous):
             yield heading
-        if len(name) > room:
+        spare = room - width_of(name)
+        if spare < 0:
             yield name
         numbers = "".join(cell.rjust(size + gap) for cell, size in zip(cells, sizes, strict=True))
-        yield (name if len(name) <= room else "").ljust(room) + numbers
+        yield (name + " " * spare if spare >= 0 else " " * room) + numbers
         previous = heading
 
 
 def _under_headings(names: list[str], room: int) -> list[tuple[str, str]]:
     """(heading, rest) of each name, by the first way to cut that lets nearly all fit."""
-    if max(map(len, names)) <= room:
+    if max(map(width_of, names)) <= room:
         return [("", name) for name in names]
     for cut in _CUTS:
         found = [(cut.fullmatch(name) or _CUTS[-1].fullmatch(name), name) for name in names]
         entries = [(m[1], f"  {m[2]}") if m else ("", name) for m, name in found]
-        if 10 * sum(len(rest) > room for _, rest in entries) <= len(entries):
+        if 10 * sum(width_of(rest) > room for _, rest in entries) <= len(entries):
             break
     return entries
 

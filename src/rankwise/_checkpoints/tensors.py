@@ -18,6 +18,7 @@ from .stamps import Stamp
 
 BUFFER = "a buffer, not a weight"
 OPTIMIZER = "optimizer state, not a weight"
+TIED = "tied to "
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,8 @@ class Tensor:
     on_host: bool = True
     unfit: str | None = None  # why its source already knows that it cannot be measured
     lora_scale: Callable[[int], float] | None = None  # of a LoRA factor, given the rank
+    lora_rank: int | None = None  # that the adapter was set up with
+    first_axis: str | None = None  # "outputs" or "inputs", of what is known to be a convolution
     file: Stamp | None = None  # None for an array in memory
 
     def holding(self, x: Array) -> "Tensor":
@@ -47,6 +50,9 @@ class Unloaded:
 
     def __setstate__(self, state: object) -> None:
         pass
+
+    def __setitem__(self, key: object, value: object) -> None:
+        """For an unpickler that does not check what it sets items on."""
 
 
 def is_module(value: object) -> bool:
@@ -71,8 +77,15 @@ def tensors_in(value: Any, name: str = "", tables: bool = True) -> Iterator[Tens
             yield from tensors_in(item, _join(name, index), tables)
     elif isinstance(value, Unloaded):
         yield Tensor(name, unfit="a pickled object, which is never loaded")
-    elif not (value is None or isinstance(value, (str, bytes, Number))):
+    elif not _is_setting(value):
         yield _of_array(value, name)
+
+
+def _is_setting(value: object) -> bool:
+    torch = sys.modules.get("torch")
+    of_torch = (torch.device, torch.dtype, torch.qscheme) if torch else ()
+    plain = (str, bytes, Number, set, frozenset, range, type, np.dtype)
+    return value is None or isinstance(value, plain + of_torch)
 
 
 def _join(prefix: str, key: object) -> str:
@@ -89,23 +102,48 @@ def _of_module(module: Any, prefix: str) -> Iterator[Tensor]:
     for name, parameter in module.named_parameters(prefix, remove_duplicate=False):
         first = first_names.setdefault(id(parameter), name)
         if first != name:
-            yield Tensor(name, unfit=f"tied to {first}")
+            yield Tensor(name, unfit=TIED + first)
             continue
-        scale = _live_lora_scale(module, name.removeprefix(prefix).lstrip("."))
-        yield replace(_of_array(parameter, name), lora_scale=scale)
+        path = name.removeprefix(prefix).lstrip(".")
+        yield replace(
+            _of_array(parameter, name),
+            lora_scale=_live_lora_scale(module, path),
+            lora_rank=_lora_setting(module, path, "r"),
+            first_axis=_first_axis(module, path),
+        )
     for name, _ in module.named_buffers(prefix):
         yield Tensor(name, unfit=BUFFER)
+    for name, layer in module.named_modules(prefix=prefix):
+        if _packs_its_weights(layer):
+            yield Tensor(_join(name, "weight"), unfit="quantised and packed, so it is not measured")
 
 
-def _live_lora_scale(module: Any, name: str) -> Callable[[int], float] | None:
-    """The `scaling` of the layer that owns a LoRA factor: a number, or one for each adapter."""
-    owner, found, rest = f".{name}".rpartition(".lora_")
-    if not found:
-        return None
-    scaling = getattr(module.get_submodule(owner[1:]), "scaling", None)
-    if isinstance(scaling, Mapping):
-        scaling = scaling.get(rest.removesuffix(".weight").partition(".")[2])
-    return (lambda rank: float(scaling)) if isinstance(scaling, (int, float)) else None
+def _packs_its_weights(layer: Any) -> bool:
+    """PyTorch's quantised layers hold no parameters: a method unpacks their weights."""
+    has_method = any(callable(getattr(type(layer), key, None)) for key in ("weight", "get_weight"))
+    return has_method and ".quantized." in type(layer).__module__
+
+
+def _first_axis(module: Any, path: str) -> str | None:
+    nn, (owner, _, leaf) = sys.modules["torch"].nn, path.rpartition(".")
+    layer = module.get_submodule(owner) if leaf == "weight" else None
+    if isinstance(layer, (nn.ConvTranspose1d, nn.ConvTranspose2d, nn.ConvTranspose3d)):
+        return "inputs"
+    return "outputs" if isinstance(layer, (nn.Conv1d, nn.Conv2d, nn.Conv3d)) else None
+
+
+def _live_lora_scale(module: Any, path: str) -> Callable[[int], float] | None:
+    scaling = _lora_setting(module, path, "scaling")
+    return None if scaling is None else lambda rank: float(scaling)
+
+
+def _lora_setting(module: Any, path: str, key: str) -> Any:
+    """A number of the layer that owns a LoRA factor, which may keep one for each adapter."""
+    owner, found, rest = f".{path}".rpartition(".lora_")
+    value = getattr(module.get_submodule(owner[1:]), key, None) if found else None
+    if isinstance(value, Mapping):
+        value = value.get(rest.removesuffix(".weight").partition(".")[2])
+    return value if isinstance(value, (int, float)) else None
 
 
 def _of_array(value: Any, name: str) -> Tensor:

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from .. import plot
+from .._checkpoints.figures import FIGURE, check_metric, matplotlib
 from .._checkpoints.folders import INDEX
 from .._checkpoints.jobs import Job
 from .._checkpoints.names import first_line
@@ -18,8 +19,8 @@ from .terminal import ending_at_ctrl_c
 
 
 def plot_report(args: argparse.Namespace) -> None:
-    ax = plot._detached_axes(args.output)
-    plot._check_metric(args.metric, has_base=args.minus is not None or _is_saved(args.sources[0]))
+    ax = _detached_axes(args.output)
+    check_metric(args.metric, has_base=args.minus is not None or _is_saved(args.sources[0]))
     if not any(map(_is_saved, args.sources)):
         with ending_at_ctrl_c():
             report = planned(args).run("cpu", None, sys.stderr.isatty())
@@ -32,12 +33,20 @@ def plot_report(args: argparse.Namespace) -> None:
     _save(ax.figure, args.output)
 
 
+def _detached_axes(output: str) -> Any:
+    """Axes for a picture that goes to this file, with no window and no state in pyplot."""
+    figure = matplotlib("figure").Figure(**FIGURE)
+    if Path(output).suffix[1:].lower() not in figure.canvas.get_supported_filetypes():
+        raise ValueError(f"cannot tell the picture format of {output}; use .png, .svg or .pdf")
+    return figure.add_subplot()
+
+
 def _is_saved(source: str) -> bool:
     return source.lower().endswith(".json") and not source.endswith(INDEX)
 
 
 def plot_matrix(args: argparse.Namespace) -> None:
-    ax = plot._detached_axes(args.output)
+    ax = _detached_axes(args.output)
     with ending_at_ctrl_c():
         job = _find(args.source, args.name, args.minus)
         try:

@@ -5,6 +5,7 @@ import io
 import logging
 import os
 import sys
+from collections import defaultdict
 from collections.abc import Iterator
 from concurrent.futures import Executor
 from contextlib import ExitStack, contextmanager
@@ -52,10 +53,16 @@ def scan(args: argparse.Namespace) -> None:
 
 
 def planned(args: argparse.Namespace) -> Scan:
-    sources = args.sources
-    if len({without_numbers(source) for source in sources}) == 1:
-        sources = sorted(sources, key=natural_key)  # a shell puts step-1000 before step-200
+    sources = _in_numeric_order(args.sources)
     return Scan(sources if len(sources) > 1 else sources[0], args.include, args.exclude, args.minus)
+
+
+def _in_numeric_order(sources: list[str]) -> list[str]:
+    """A shell puts step-1000 before step-200. Names that differ only in numbers trade places."""
+    series = defaultdict(list)
+    for source in sorted(sources, key=natural_key, reverse=True):
+        series[without_numbers(source)].append(source)
+    return [series[without_numbers(source)].pop() for source in sources]
 
 
 def _options(args: argparse.Namespace) -> dict[str, list[str]]:
