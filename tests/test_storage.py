@@ -106,3 +106,36 @@ def test_a_truncated_file_is_refused(fit, file):
     file.write_bytes(file.read_bytes()[:-9])
     with pytest.raises(ValueError, match=r"cannot load .*fit\.safetensors"):
         rw.Factorization.load(file)
+
+
+OPTIONAL = {
+    "row_offsets": np.array([1.0, 0.0]),
+    "col_offsets": np.array([10.0]),
+    "col_scales": np.array([2.0]),
+    "empty_rows": np.array([1]),
+    "empty_cols": np.zeros(0, np.int64),
+}
+
+
+def test_version_1_opens_with_its_optional_fields(file):
+    save_file(TENSORS | OPTIONAL, file, VERSION_1 | {"held_out_error": "0.75"})
+    loaded = rw.Factorization.load(file)
+    assert loaded.to_dense().tolist() == [[18], [22]]
+    assert (loaded.held_out_error, loaded.empty_rows.tolist()) == (0.75, [1])
+
+
+def test_a_completion_reads_back_equal(backend, rng, file):
+    x = np.outer(rng.normal(size=16), rng.normal(size=13)) + 5
+    x[3] = np.nan
+    fit = rw.complete(backend.array(x), offsets="both", scale=True)
+    fit.save(file)
+    loaded = rw.Factorization.load(file)
+    for name in ("u", "v", *OPTIONAL):
+        assert_array_equal(getattr(loaded, name), backend.host(getattr(fit, name)), strict=True)
+    assert (repr(loaded), loaded.path) == (repr(fit), None)
+
+
+def test_offsets_of_the_wrong_length_are_refused(file):
+    save_file(TENSORS | {"row_offsets": np.ones(3)}, file, VERSION_1)
+    with pytest.raises(ValueError, match="row_offsets of shape"):
+        rw.Factorization.load(file)

@@ -1,19 +1,23 @@
 """What the solvers return."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, fields
 from typing import Any, Self, overload
 
 from .._arrays.backend import Array, as_result, computing_on, namespace
-from .._arrays.blocks import block_entries, spans
 from .._arrays.intake import as_indices, as_number
+from .._arrays.observed import products
 from .storage import read_fields, write_fields
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Factorization:
-    """x as u v^T, with the active pairs only, each balanced."""
+    """x as u v^T, with the active pairs only, each balanced.
+
+    From `complete`, x_ij is (u_i . v_j + row_offsets_i) col_scales_j + col_offsets_j, without the
+    terms that are None. Its errors are over the observed entries, each divided by its scale.
+    """
 
     u: Array
     """Shape (m, rank)."""
@@ -33,6 +37,20 @@ class Factorization:
     """Whether the solver met its tolerance."""
     set_by: str
     """What set the rank, in words."""
+    row_offsets: Array = None
+    """Shape (m,)."""
+    col_offsets: Array = None
+    """Shape (n,). They include the mean."""
+    col_scales: Array = None
+    """Shape (n,), with a geometric mean of 1."""
+    held_out_error: float | None = None
+    """The root-mean-square error on the held-out entries, before they joined the fit."""
+    empty_rows: Array = None
+    """The positions of the rows with no observed entry. Each is predicted as the mean row."""
+    empty_cols: Array = None
+    """The same for the columns."""
+    path: "RankPath | None" = None
+    """The stages that `complete` chose from, fitted without the held-out entries. Not saved."""
 
     @property
     def rank(self) -> int:
@@ -44,12 +62,12 @@ class Factorization:
         return int(self.u.shape[0]), int(self.v.shape[0])
 
     def to_dense(self) -> Array:
-        """u v^T."""
+        """u v^T, with any offsets and scales."""
         with computing_on(self.u):
-            return self.u @ self.v.mT
+            return self._restored(self.u @ self.v.mT, lambda a: a[:, None], lambda a: a)
 
     def predict(self, rows: Any, cols: Any) -> Array:
-        """The entries of u v^T at (rows, cols), which broadcast against each other."""
+        """The entries of `to_dense()` at (rows, cols), which broadcast against each other."""
         xp = namespace(self.u)
         with computing_on(self.u):
             rows = as_indices(rows, "rows", self.shape[0], self.u)
@@ -60,9 +78,11 @@ class Factorization:
                 shapes = f"{tuple(rows.shape)} and {tuple(cols.shape)}"
                 raise ValueError(f"rows and cols must have matching shapes, got {shapes}") from None
             shape, rows, cols = rows.shape, xp.reshape(rows, (-1,)), xp.reshape(cols, (-1,))
-            parts = spans(rows.shape[0], block_entries(self.u) // max(self.rank, 1))
-            entries = [self._entries(rows[part], cols[part]) for part in parts]
-            return as_result(xp.reshape(xp.concat(entries or [self._entries(rows, cols)]), shape))
+            entries = products(self.u, self.v, rows, cols)
+            entries = self._restored(
+                entries, lambda a: xp.take(a, rows), lambda a: xp.take(a, cols)
+            )
+            return as_result(xp.reshape(entries, shape))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a safetensors file. An existing file is replaced whole or not at all."""
@@ -73,16 +93,37 @@ class Factorization:
         """Read a file from `save`. The factors come back as NumPy arrays."""
         return cls(**read_fields(path))
 
-    def _entries(self, rows: Array, cols: Array) -> Array:
-        xp = namespace(self.u)
-        return xp.sum(xp.take(self.u, rows, axis=0) * xp.take(self.v, cols, axis=0), axis=1)
+    def _restored(
+        self, entries: Array, of_row: Callable[[Array], Array], of_col: Callable[[Array], Array]
+    ) -> Array:
+        """Entries of u v^T, changed in place into those of x."""
+        if self.row_offsets is not None:
+            entries += of_row(self.row_offsets)
+        if self.col_scales is not None:
+            entries *= of_col(self.col_scales)
+        if self.col_offsets is not None:
+            entries += of_col(self.col_offsets)
+        return entries
+
+    def _notes(self) -> Iterator[str]:
+        if self.held_out_error is not None:
+            yield f"held-out error {self.held_out_error:.4g}"
+        if self.col_offsets is not None:
+            yield "column offsets" if self.row_offsets is None else "row and column offsets"
+        if self.col_scales is not None:
+            yield "column scales"
+        for lines, name in ((self.empty_rows, "row"), (self.empty_cols, "column")):
+            if lines is not None and (count := lines.shape[0]):
+                yield f"{count} empty {name}{'s' if count > 1 else ''}"
+        if not self.converged:
+            yield "not converged"
 
     def __repr__(self) -> str:
         m, n = self.shape
         return (
             f"Factorization({m} x {n}, rank {self.rank} set by {self.set_by}, "
             f"{self.energy:.2%} of the energy kept, loss {self.loss:.6g}"
-            f"{'' if self.converged else ', not converged'})"
+            f"{''.join(f', {note}' for note in self._notes())})"
         )
 
 
@@ -130,10 +171,18 @@ class RankPath(Sequence[Factorization]):
     def __repr__(self) -> str:
         lines = [
             f"{stage.lam:>12.5g}{stage.rank:>7}{stage.loss:>13.6g}{stage.energy:>9.2%}"
-            f"{'' if stage.converged else '  not converged'}"
+            f"{_remark(stage)}"
             for stage in self
         ]
         if len(lines) > 24:
             lines[10:-10] = [f"{'...':>12}"]
         heading = f"{'lam':>12}{'rank':>7}{'loss':>13}{'energy':>9}"
+        if any(stage.held_out_error is not None for stage in self):
+            heading += f"{'mu':>12}{'held-out error':>16}"
         return "\n".join([f"RankPath of {len(self)} stages", heading, *lines])
+
+
+def _remark(stage: Factorization) -> str:
+    if stage.held_out_error is not None:  # such a stage is only ever run far enough to be judged
+        return f"{stage.mu:>12.4g}{stage.held_out_error:>16.5g}"
+    return "" if stage.converged else "  not converged"

@@ -1,0 +1,1 @@
+"""Factor a matrix from its observed entries: `solve.complete` and its steps."""

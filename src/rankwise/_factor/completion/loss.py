@@ -1,0 +1,102 @@
+"""The loss on observed entries: how it improves the factors, and how it prices a pair.
+
+A sweep solves for every row of u, then of v (alternating least squares). A pair at its best size
+lowers the objective by half of its energy E_j = sum over the entries of (u_ij v_lj)^2. With the
+step (|u_j|^2 + |v_j|^2) / E_j, the joint threshold keeps it exactly when E_j > 4 lam.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from ..._arrays.backend import Array, like, namespace, to_host
+from ..._arrays.dtypes import cast, widen
+from ..._arrays.lines import Lines, lines_of
+from ..._arrays.observed import Entries
+from ..._linalg.subspace import Floats
+from ..loop import descend
+from .model import Model, Offsets, beside, orthogonalise
+
+_RELAXATION = 1.4  # each half of a sweep overshoots; any value under 2 still descends
+
+
+class Loss:
+    """Half the squared error on these entries. `advance` is told of each sweep."""
+
+    def __init__(self, entries: Entries, advance: Callable[[int], object]) -> None:
+        self.count, self.shape, self.advance = len(entries), entries.shape, advance
+        self.rows, self.cols = lines_of(entries), lines_of(entries.T)
+        self.row_counts = like(self.rows.counts, entries.values)
+        self.col_counts = like(self.cols.counts, entries.values)
+
+    def sweep(self, model: Model, u_ridge: Array, v_ridge: Array) -> Model:
+        """A better u, then a better v. Each ridge broadcasts against its factor."""
+        relaxation = _RELAXATION if model.rank else 1.0
+        model = improve_rows(self.rows, model, u_ridge, relaxation)
+        model = improve_rows(self.cols, model.T, v_ridge, relaxation).T
+        self.advance(1)
+        return model
+
+    def settle(self, model: Model, mu: float, sweeps: int, lam: float = 0.0) -> Model:
+        """The model after this many steps of the solver loop."""
+        mu = min(mu, 4.0 * self.count)  # entries are near 1, so this already removes every pair
+
+        def improve(u: Array, v: Array) -> tuple[Array, Array, Array]:
+            nonlocal model
+            model = rotated(self.sweep(model.with_pairs(u, v), mu, mu))
+            return model.u, model.v, self._steps(model.u, model.v) if lam else 1.0
+
+        u, v = descend(improve, model.u, model.v, lam, sweeps)
+        model = model.with_pairs(u, v)
+        for _ in range(0 if model.rank else sweeps):  # the loop has ended, but the offsets go on
+            model = self.sweep(model, mu, mu)
+        return model
+
+    def prune(self, model: Model, lam: float) -> Model:
+        """Drop the pairs that are not worth lam."""
+
+        def price(u: Array, v: Array) -> tuple[Array, Array, Array]:
+            return u * 1, v * 1, self._steps(u, v)  # the loop overwrites what it is given
+
+        return model.with_pairs(*descend(price, model.u, model.v, lam, 1))
+
+    def prices(self, model: Model) -> Floats:
+        """The lam at which each pair dies, descending."""
+        if model.rank == 0:
+            return np.zeros(0)
+        return np.sort(to_host(self._energies(model.u, model.v)).astype(np.float64))[::-1] / 4
+
+    def _energies(self, u: Array, v: Array) -> Array:
+        return namespace(u).sum(widen(u * u * self.rows.gather_sums(v * v)), axis=0)
+
+    def _steps(self, u: Array, v: Array) -> Array:
+        xp, energies = namespace(u), self._energies(u, v)
+        sizes = xp.sum(widen(u * u), axis=0) + xp.sum(widen(v * v), axis=0)
+        return xp.where(energies > 0, sizes / energies, xp.inf)
+
+
+def rotated(model: Model) -> Model:
+    """The same product from orthogonal, balanced pairs, largest first: the least ridge penalty."""
+    if model.rank == 0:
+        return model
+    a, s, b = orthogonalise(model.u, model.v)
+    root, dtype = namespace(s).sqrt(s), model.u.dtype
+    return model.with_pairs(model.u @ cast(a * root, dtype), model.v @ cast(b * root, dtype))
+
+
+def improve_rows(lines: Lines, model: Model, ridge: Array, relaxation: float) -> Model:
+    """Move u and the row offsets to their best for this v, times `relaxation`."""
+    xp, u, v = namespace(model.u), model.u, model.v
+    ridge = xp.broadcast_to(like(ridge, u), u.shape)
+    if model.rows is not None:  # an offset is the u of a pair whose v is all ones
+        u, v, ridge = beside(u, model.rows.values), beside(v, 1.0), beside(ridge, model.rows.ridge)
+    if u.shape[1] == 0:
+        return model
+    best = lines.solve(v, model.shift, ridge)
+    best -= u
+    best *= relaxation
+    best += u
+    if model.rows is None:
+        return replace(model, u=best)
+    return replace(model, u=best[:, :-1], rows=Offsets(best[:, -1], model.rows.ridge))

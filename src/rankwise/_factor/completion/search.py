@@ -1,0 +1,102 @@
+"""Find the pairs that stand above the noise, whose size is not known beforehand.
+
+A block of pairs is annealed from a random start, and doubles when it is full. Pairs that are
+strong and yet of no use to the held-out entries are then taken out.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ..._arrays.backend import like, namespace, to_host
+from ..._arrays.dtypes import cast
+from .annealing import Annealing
+from .holdout import Holdout
+from .loss import improve_rows
+from .model import Model, orthogonalise
+
+_FIRST_BLOCK = 14  # with an offset and the target, this fills the kernel's vectors
+_GAP, _CLEAR = 2.5, 4.0  # ratios of neighbouring values: a likely gap, and one beyond doubt
+_MADE_UP = 0.9  # of the error that dropping a pair adds
+_UNSEEN = 0.2  # of its value in all the rows: the fullest ones do without this pair
+
+
+class Found(NamedTuple):
+    model: Model
+    """The whole block, strongest pair first."""
+    rank: int
+    """How many pairs stand above the noise."""
+    noise: float
+    """The variance of the noise in one entry."""
+    clear: bool
+    """Whether a wide gap parts those pairs from the rest."""
+    at_rest: bool
+    """False if the error was still falling when the sweeps ran out."""
+
+
+def search(holdout: Holdout, offsets: str, most: int, random: np.random.Generator) -> Found:
+    """The block stops growing once it has `most` pairs."""
+    run, side = Annealing(holdout, offsets), min(holdout.loss.shape)
+    run.grow(min(_FIRST_BLOCK, side), random)
+    while run.rest(until_full=run.model.rank < min(most, side)):
+        run.grow(min(2 * run.model.rank + 2, side), random)
+    run = _without_redundant(_through_fullest(_without_noisy(run)))
+    rank, sizes = run.rank, run.sizes
+    clear = rank > 0 and sizes[rank - 1] > _CLEAR * sizes[rank:].max(initial=1)
+    return Found(run.trial().model, rank, float(run.noise), bool(clear), run.at_rest)
+
+
+def _as_good(run: Annealing, other: Annealing) -> bool:
+    return not run.holdout.is_better(other.trial(), run.trial(), 1.0)
+
+
+def _without_noisy(run: Annealing) -> Annealing:
+    """Outliers and noisy lines rise above the edge. Cut at a gap, if what follows is of no use."""
+    sizes, error = run.sizes[: run.rank], run.trial().error
+    for rank in 1 + np.flatnonzero(sizes[:-1] > _GAP * sizes[1:]):
+        fewer = run.branch(run.model.leading(int(rank)))
+        if fewer.trial().error < _GAP * error:
+            fewer.rest()
+            if _as_good(fewer, run):
+                return fewer
+    return run
+
+
+def _through_fullest(run: Annealing) -> Annealing:
+    """Parts of x that share few entries can each get pairs of their own, which fit as well.
+
+    The rows or columns that reach into all the parts show the true rank, and how the parts line up.
+    """
+    if run.rank < 2:
+        return run
+    loss, model = run.holdout.loss, run.trial().model.leading(run.rank)
+    values, dtype = run.sizes[: run.rank] * float(run.edge), model.u.dtype
+    for lines, side, weights in (
+        (loss.rows, model, run.col_weights),
+        (loss.cols, model.T, run.row_weights),
+    ):
+        fullest = lines.counts >= np.sort(lines.counts)[-2 * model.rank - 2 :][0]
+        a, s, b = orthogonalise(side.u, side.v, like(fullest / fullest.sum(), side.u), weights)
+        rank, root = int(np.sum(to_host(s) > _UNSEEN * values)), namespace(s).sqrt(s)
+        if 0 < rank < model.rank:
+            seen = side.with_pairs(side.u @ cast(a * root, dtype), side.v @ cast(b * root, dtype))
+            merged = improve_rows(lines, seen.leading(rank), float(run.noise) / values[0], 1.0)
+            fewer = run.branch(merged if side is model else merged.T)
+            fewer.rest()
+            if _as_good(fewer, run):
+                return fewer
+    return run
+
+
+def _without_redundant(run: Annealing) -> Annealing:
+    """Drop the strong pairs that the others make up for."""
+    error, fewer, kept = run.trial().error, run, run
+    while fewer.rank > 1 and fewer.sizes[fewer.rank - 1] > _CLEAR:
+        fewer = fewer.branch(fewer.model.leading(fewer.rank - 1))
+        cost = fewer.trial().error - error
+        fewer.look()
+        if fewer.trial().error - error > _MADE_UP * cost:
+            break
+        fewer.rest()
+        kept = fewer if _as_good(fewer, run) else kept
+    return kept
