@@ -1,5 +1,6 @@
 """Measure how many directions of a matrix carry signal, and factor it at that rank."""
 
+from ._factor.completion.solve import complete
 from ._factor.fixed_step import factor_step
 from ._factor.pairs import balance, joint_prune, threshold_and_balance
 from ._factor.path import rank_path
@@ -17,6 +18,7 @@ __all__ = [
     "RankPath",
     "Spectrum",
     "balance",
+    "complete",
     "effective_rank",
     "factor_step",
     "factorize",
