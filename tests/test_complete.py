@@ -140,7 +140,6 @@ PATTERNS = {
     "cross": np.minimum(LINE, LINE[:, None]) < 30,
     "shared rows": np.where(LINE < 200, LINE[:, None] < 220, LINE[:, None] >= 200),
     "shared columns": np.where(LINE[:, None] < 200, LINE < 220, LINE >= 200),
-    "band": np.abs(LINE - LINE[:, None]) < 50,
 }
 
 
@@ -151,6 +150,19 @@ def test_whole_blocks_missing(rng, pattern, noise):
     fit = rw.complete(np.where(PATTERNS[pattern], hide(rng, truth, 1, noise), np.nan))
     assert fit.rank == 4
     assert rms(fit.to_dense() - truth) < noise + 1e-6
+
+
+def test_a_band_is_recovered_or_doubted():
+    """A long chain of small overlaps has poor local minima, which held-out entries cannot see."""
+    outcomes = []
+    for rng in map(np.random.default_rng, range(12)):
+        truth = low_rank(rng, 400, 400, 4)
+        x = np.where(np.abs(LINE - LINE[:, None]) < 50, hide(rng, truth, 1, 0.05), np.nan)
+        with warnings.catch_warnings(record=True, action="always") as raised:
+            recovered = rms(rw.complete(x).to_dense() - truth) < 0.05
+        assert recovered != any("overlap little" in str(w.message) for w in raised)
+        outcomes.append(recovered)
+    assert sum(outcomes) >= 6
 
 
 @pytest.mark.parametrize("shape", [(500, 1), (400,), (500, 400)])

@@ -12,6 +12,7 @@ pairs (Salakhutdinov and Srebro, 2010).
 import copy
 import math
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -45,7 +46,7 @@ class Annealing:
         self.holdout, self.model = holdout, Model.blank(holdout.sample, offsets)
         self._restart()
         for _ in range(3):
-            self.model = holdout.loss.sweep(self.model, 0.0, 0.0)
+            self.model = holdout.loss.sweep(self.model, 0.0, 0.0, relaxed=False)
             self._measure(like(0.0, self.model.u))
 
     @property
@@ -73,33 +74,34 @@ class Annealing:
         return other
 
     def rest(self, until_full: bool = False) -> bool:
-        """Sweep until nothing changes. True if that was cut short, since the block is full."""
+        """Sweep until nothing changes. With `until_full`, say whether it needs more pairs."""
         last_noise, last_error, last_size = math.inf, math.inf, 0.0
-        for _ in range(_MOST_LOOKS):
-            noise, error = self.look()
-            if until_full and self.rank > self.model.rank - 2:
+        for look in range(_MOST_LOOKS):
+            noise, error = self.look(relaxed=look > 0)
+            if until_full and self.rank == self.model.rank:
                 return True
             size = float(self.sizes[self.rank :].max(initial=0))
             falling = error < _STALLED * last_error or noise < _STALLED**4 * last_noise
-            self.at_rest = not (falling or size > max(1.2 * last_size, 1.5 * _DORMANT))
+            self.at_rest = not (falling or size > max(1.4 * last_size, 1.5 * _DORMANT))
             if self.at_rest:
                 break
             last_noise, last_error, last_size = noise, error, size
-        return False
+        return until_full and self.rank == self.model.rank - 1
 
-    def look(self) -> tuple[float, float]:
+    def look(self, relaxed: bool = True) -> tuple[float, float]:
         """Sweep, then read the noise, the held-out error and `sizes`: the pairs, in edges."""
         self.holdout.suit(float(self.noise))
         if self.model.u.dtype != self.holdout.dtype:
             self._restart()
-        u, v = descend(self._improve, self.model.u, self.model.v, 0.0, _SWEEPS_PER_LOOK)
+        improve = partial(self._improve, relaxed=relaxed)
+        u, v = descend(improve, self.model.u, self.model.v, 0.0, _SWEEPS_PER_LOOK)
         self.model, xp = self.model.with_pairs(u, v), namespace(u)
         sizes = xp.sqrt(self.row_weights @ (u * u)) * xp.sqrt(self.col_weights @ (v * v))
         report = to_host(xp.concat([xp.stack([self.noise, self.error]), sizes / self.edge]))
         self.sizes = report[2:]
         return float(report[0]), float(report[1])
 
-    def _improve(self, u: Array, v: Array) -> tuple[Array, Array, float]:
+    def _improve(self, u: Array, v: Array, relaxed: bool) -> tuple[Array, Array, float]:
         xp, loss, edge = namespace(u), self.holdout.loss, self.edge
         u_size, v_size = xp.sqrt(self.row_weights @ (u * u)), xp.sqrt(self.col_weights @ (v * v))
         ridge = loss.count * edge * (edge / (edge + u_size * v_size))
@@ -108,6 +110,7 @@ class Annealing:
             self.model.with_pairs(u, v),
             self.row_weights[:, None] * (ridge * tilt),
             self.col_weights[:, None] * (ridge / tilt),
+            relaxed,
         )
         a, s, b = orthogonalise(model.u, model.v, self.row_weights, self.col_weights)
         s = cast(s, u.dtype)

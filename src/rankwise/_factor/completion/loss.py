@@ -30,27 +30,32 @@ class Loss:
         self.row_counts = like(self.rows.counts, entries.values)
         self.col_counts = like(self.cols.counts, entries.values)
 
-    def sweep(self, model: Model, u_ridge: Array, v_ridge: Array) -> Model:
-        """A better u, then a better v. Each ridge broadcasts against its factor."""
-        relaxation = _RELAXATION if model.rank else 1.0
+    def sweep(self, model: Model, u_ridge: Array, v_ridge: Array, relaxed: bool) -> Model:
+        """A better u, then a better v. Each ridge broadcasts against its factor.
+
+        Relaxed sweeps speed up a slow descent, but only add error to the long first steps.
+        """
+        relaxation = _RELAXATION if relaxed and model.rank else 1.0
         model = improve_rows(self.rows, model, u_ridge, relaxation)
         model = improve_rows(self.cols, model.T, v_ridge, relaxation).T
         self.advance(1)
         return model
 
-    def settle(self, model: Model, mu: float, sweeps: int, lam: float = 0.0) -> Model:
+    def settle(
+        self, model: Model, mu: float, sweeps: int, lam: float = 0.0, relaxed: bool = True
+    ) -> Model:
         """The model after this many steps of the solver loop."""
         mu = min(mu, 4.0 * self.count)  # entries are near 1, so this already removes every pair
 
         def improve(u: Array, v: Array) -> tuple[Array, Array, Array]:
             nonlocal model
-            model = rotated(self.sweep(model.with_pairs(u, v), mu, mu))
+            model = rotated(self.sweep(model.with_pairs(u, v), mu, mu, relaxed))
             return model.u, model.v, self._steps(model.u, model.v) if lam else 1.0
 
         u, v = descend(improve, model.u, model.v, lam, sweeps)
         model = model.with_pairs(u, v)
         for _ in range(0 if model.rank else sweeps):  # the loop has ended, but the offsets go on
-            model = self.sweep(model, mu, mu)
+            model = self.sweep(model, mu, mu, relaxed)
         return model
 
     def prune(self, model: Model, lam: float) -> Model:

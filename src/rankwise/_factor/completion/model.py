@@ -7,7 +7,7 @@ import numpy as np
 
 from ..._arrays.backend import Array, DType, like, namespace
 from ..._arrays.dtypes import cast, widen
-from ..._arrays.observed import Entries
+from ..._arrays.observed import Entries, as_index
 
 
 class Offsets(NamedTuple):
@@ -59,6 +59,10 @@ class Model:
     def leading(self, rank: int) -> "Model":
         rank = min(rank, self.rank)
         return self.with_pairs(self.u[:, :rank], self.v[:, :rank])
+
+    def without(self, pair: int) -> "Model":
+        xp, others = namespace(self.u), as_index(np.delete(np.arange(self.rank), pair), self.u)
+        return self.with_pairs(xp.take(self.u, others, axis=1), xp.take(self.v, others, axis=1))
 
     def grown(self, rank: int, size: float, random: np.random.Generator) -> "Model":
         """With new pairs up to `rank`: u_j = 0, and v_j is random with entries of this size."""

@@ -1,9 +1,10 @@
 """Find the pairs that stand above the noise, whose size is not known beforehand.
 
-A block of pairs is annealed from a random start, and doubles when it is full. Pairs that are
+A block of pairs is annealed from a random start, and grows when it is full. Pairs that are
 strong and yet of no use to the held-out entries are then taken out.
 """
 
+from itertools import chain, islice
 from typing import NamedTuple
 
 import numpy as np
@@ -17,7 +18,8 @@ from .model import Model, orthogonalise
 
 _FIRST_BLOCK = 14  # with an offset and the target, this fills the kernel's vectors
 _GAP, _CLEAR = 2.5, 4.0  # ratios of neighbouring values: a likely gap, and one beyond doubt
-_MADE_UP = 0.9  # of the error that dropping a pair adds
+_MADE_UP, _GONE = 0.8, 1e-6  # what remains of the error that dropping a pair adds
+_TRIES = 5
 _UNSEEN = 0.2  # of its value in all the rows: the fullest ones do without this pair
 
 
@@ -32,6 +34,8 @@ class Found(NamedTuple):
     """Whether a wide gap parts those pairs from the rest."""
     at_rest: bool
     """False if the error was still falling when the sweeps ran out."""
+    ambiguous: bool
+    """Whether a strong pair is all but redundant: a sign of a local minimum."""
 
 
 def search(holdout: Holdout, offsets: str, most: int, random: np.random.Generator) -> Found:
@@ -39,11 +43,16 @@ def search(holdout: Holdout, offsets: str, most: int, random: np.random.Generato
     run, side = Annealing(holdout, offsets), min(holdout.loss.shape)
     run.grow(min(_FIRST_BLOCK, side), random)
     while run.rest(until_full=run.model.rank < min(most, side)):
-        run.grow(min(2 * run.model.rank + 2, side), random)
-    run = _without_redundant(_through_fullest(_without_noisy(run)))
+        run.grow(min(_next_block(run.model.rank), side), random)
+    run, ambiguous = _without_redundant(_through_fullest(_without_noisy(run)))
     rank, sizes = run.rank, run.sizes
     clear = rank > 0 and sizes[rank - 1] > _CLEAR * sizes[rank:].max(initial=1)
-    return Found(run.trial().model, rank, float(run.noise), bool(clear), run.at_rest)
+    return Found(run.trial().model, rank, float(run.noise), bool(clear), run.at_rest, ambiguous)
+
+
+def _next_block(pairs: int) -> int:
+    """Half as many again, in whole tiles of the kernel."""
+    return pairs + 8 * max(1, round(pairs / 16))
 
 
 def _as_good(run: Annealing, other: Annealing) -> bool:
@@ -88,15 +97,25 @@ def _through_fullest(run: Annealing) -> Annealing:
     return run
 
 
-def _without_redundant(run: Annealing) -> Annealing:
-    """Drop the strong pairs that the others make up for."""
-    error, fewer, kept = run.trial().error, run, run
-    while fewer.rank > 1 and fewer.sizes[fewer.rank - 1] > _CLEAR:
-        fewer = fewer.branch(fewer.model.leading(fewer.rank - 1))
+def _without_redundant(run: Annealing) -> tuple[Annealing, bool]:
+    """Drop the strong pairs that the others make up for, and say whether one had to stay.
+
+    Without it the fit may fall into a poor local minimum, so its neighbours are tried in its place.
+    """
+    error, kept = run.trial().error, run
+    while kept.rank > 1 and kept.sizes[kept.rank - 1] > _CLEAR:
+        model = kept.model.leading(kept.rank)
+        fewer = kept.branch(model.without(model.rank - 1))
         cost = fewer.trial().error - error
         fewer.look()
         if fewer.trial().error - error > _MADE_UP * cost:
             break
-        fewer.rest()
-        kept = fewer if _as_good(fewer, run) else kept
-    return kept
+        others = (kept.branch(model.without(j)) for j in reversed(range(model.rank - 1)))
+        for candidate in islice(chain([fewer], others), _TRIES):
+            candidate.rest()
+            if _as_good(candidate, run) or candidate.trial().error - error < _GONE * cost:
+                kept = candidate
+                break
+        else:
+            return kept, True
+    return kept, False

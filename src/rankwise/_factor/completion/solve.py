@@ -18,6 +18,7 @@ from .holdout import Holdout
 from .loss import Loss
 from .model import Model
 from .path import Explorer
+from .search import Found
 from .start import Start, find_start
 
 _OFFSETS = ("both", "columns", "none")
@@ -85,7 +86,8 @@ def complete(
         fit = _solve(frame, start, lam, rank, mu, most, offsets is None, random)
     if fit.rank == max_rank != rank:
         fit = replace(fit, set_by=f"max_rank={max_rank}")
-    if doubt := _doubt(frame.entries, fit, chosen=lam is None and rank is None and max_rank != 0):
+    chosen = lam is None and rank is None and max_rank != 0
+    if doubt := _doubt(frame.entries, fit, start.found, chosen):
         warnings.warn(doubt, RuntimeWarning, stacklevel=2)
     return fit
 
@@ -139,8 +141,8 @@ def _solve(
 def _refit(loss: Loss, holdout: Holdout, model: Model, mu: float, lam: float) -> tuple[Model, bool]:
     """Descend until the predictions rest, and say whether they did."""
     xp, before = namespace(model.u), model.residual(holdout.sample)
-    for _ in range(_MOST_LOOKS):
-        model = loss.settle(model, mu, _SWEEPS_PER_LOOK, lam)
+    for look in range(_MOST_LOOKS):
+        model = loss.settle(model, mu, _SWEEPS_PER_LOOK, lam, relaxed=look > 0)
         after = model.residual(holdout.sample)
         if bool(xp.mean((after - before) ** 2) <= _TOLERANCE * xp.mean(after**2) + holdout.floor):
             return model, True
@@ -148,7 +150,7 @@ def _refit(loss: Loss, holdout: Holdout, model: Model, mu: float, lam: float) ->
     return model, False
 
 
-def _doubt(entries: Entries, fit: Factorization, chosen: bool) -> str:
+def _doubt(entries: Entries, fit: Factorization, found: Found, chosen: bool) -> str:
     """What the user must know before trusting this fit, if anything."""
     (m, n), count = entries.shape, len(entries)
     seen = f"{count} observed entries in {m} rows and {n} columns"
@@ -158,6 +160,11 @@ def _doubt(entries: Entries, fit: Factorization, chosen: bool) -> str:
         return f"no pair predicts the held-out entries: {seen} may be too few to show one"
     if fit.mu == 0 and count < (unknowns := fit.rank * (m + n - fit.rank)):
         return f"{seen} are too few for rank {fit.rank} with mu=0: it has {unknowns} unknowns"
+    if found.ambiguous and found.clear and fit.rank >= found.rank:
+        return (
+            "the observed entries form parts that overlap little, and the fit may have joined them "
+            "wrongly: predictions far from those entries can be much worse than the held-out error"
+        )
     if not fit.converged:
         sweeps = _MOST_LOOKS * _SWEEPS_PER_LOOK
         return (
