@@ -50,6 +50,8 @@ class Sparse:
 
     def __matmul__(self, dense: Array) -> Array:
         a = self.compressed
+        if dense.shape[1] == 0:  # cuSPARSE promises nothing for an empty operand
+            return namespace(dense).zeros((self.shape[0], 0), dtype=dense.dtype)
         if uses_kernel(dense) and a.dtype == dense.dtype and a.dtype.kind == "f":
             return _kernel_product(a, np.ascontiguousarray(dense))
         return a @ dense
@@ -80,7 +82,7 @@ def stored_entries(x: Array) -> Array:
     return a.data[: a.nnz, None] if a.nnz else namespace(x).zeros((1, 1), dtype=x.dtype)
 
 
-def threads_for_products(x: Array) -> AbstractContextManager[None]:
+def threads_for_products(x: Array) -> AbstractContextManager[object]:
     """The context for a run of products with x. Idle BLAS threads spin, and slow the kernel."""
     in_kernel = isinstance(x, Sparse) and uses_kernel(x.compressed.data)
     return single_threaded_blas() if in_kernel else nullcontext()

@@ -1,22 +1,33 @@
 """The leading singular triplets of a matrix, as many as a rule asks for."""
 
 import math
+import operator
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from .._arrays.backend import Array, has_float64, like, namespace, to_host
+from .._arrays.backend import Array, clip, has_float64, like, namespace, to_host
+from .._arrays.blocks import fold_rows
 from .._arrays.dtypes import cast, wide_dtype, widen
 from .._arrays.scaling import unit_of
 from .._arrays.sparse import threads_for_products
 from .matrix import Matrix
-from .reduce import check_reducible, compact, gram, is_reducible
+from .reduce import (
+    check_energy,
+    check_reducible,
+    compact,
+    gram,
+    is_reducible,
+    prefers_one_pass,
+    real_trace,
+)
 from .subspace import LANES, Floats, Subspace, Tick, no_tick
 
 LOSS_TOLERANCE = 1e-6
 MAX_DEGREE = 3000
 
+_CAUTION = 5  # on smooth spectra the errors have been up to twice their estimates
 _LARGEST_BLOCK = 2048  # for a sparse matrix that is too large to decompose
 _FIRST_GUESS = 24  # of the rank, where a threshold decides it
 _GRAM_RESOLVES = 1e-4  # s_i / s_1 down to which a float64 Gram matrix gives good vectors
@@ -69,10 +80,14 @@ def leading_triplets(
         scores = matrix.times(basis)
         rotation = _right_vectors(scores, 1.0, matrix, wanted)
         scores, v = scores @ rotation, basis @ rotation
-    xp, wide = namespace(scores), widen(scores)
-    s = xp.sqrt(xp.sum(wide * wide, axis=0))
+    s = namespace(scores).sqrt(fold_rows(scores, _column_squares, operator.add))
     values = np.minimum.accumulate(to_host(s).astype(np.float64))  # rounding can swap ties
-    return Triplets(scores / cast(s, scores.dtype), values, v, converged)
+    scores /= cast(s, scores.dtype)
+    return Triplets(scores, values, v, converged)
+
+
+def _column_squares(block: Array) -> Array:
+    return namespace(block).sum(widen(block) ** 2, axis=0)
 
 
 def top_value(matrix: Matrix, tolerance: float) -> float | None:
@@ -80,7 +95,7 @@ def top_value(matrix: Matrix, tolerance: float) -> float | None:
     matrix = matrix if matrix.shape[0] >= matrix.shape[1] else matrix.T
     with threads_for_products(matrix.x):
         block = Subspace(matrix, 2 * LANES, seed=0)
-        while block.errors[0] > (allowed := tolerance / 2 * block.values[:1]):
+        while block.errors[0] > (allowed := tolerance / _CAUTION * block.values[:1]):
             if block.degree > MAX_DEGREE or not suits_iteration(matrix, block.size, block.work):
                 return None
             block.refine(allowed)
@@ -99,6 +114,8 @@ def suits_iteration(matrix: Matrix, size: int, work: int = 0) -> bool:
     side = min(matrix.shape)
     if not is_reducible(matrix.x):
         return size <= _LARGEST_BLOCK
+    if prefers_one_pass(matrix.x):
+        return False
     return size <= (side - 128) / 6 and work <= 8 * side
 
 
@@ -142,15 +159,16 @@ def _allowed_errors(block: Subspace, wanted: Wanted, count: int) -> Floats | Non
     rest = matrix.energy - values[:count].sum()
     rounding = 100 * matrix.eps * matrix.energy
     loss = max(rest - rounding, values[count:].sum())
-    budget = LOSS_TOLERANCE * loss + max(matrix.eps * rounding, 2.0**-52 * matrix.energy)
+    budget = LOSS_TOLERANCE / _CAUTION * loss + max(matrix.eps * rounding, 2.0**-52 * matrix.energy)
     allowed = np.full(count, budget / max(count, 1))
     done = block.errors_of_basis()[:count].sum() <= budget
     if count < wanted.most and values[:count].sum() < wanted.energy:
         # The threshold stopped the count: the next value must be shown to lie under it too.
         room = wanted.above**2 - values[count]
         clear = rest + rounding <= wanted.above**2 or block.hidden_share() * wanted.above**2 <= room
-        if not (clear or block.errors[count] <= budget):
-            allowed, done = np.append(allowed, budget), False
+        share = budget / block.size  # if it crosses the threshold, so may those after it
+        if not (clear or block.errors[count] <= share):
+            allowed, done = np.append(allowed, share), False
     return None if done else allowed
 
 
@@ -163,11 +181,15 @@ def _right_vectors(x: Array, root: float, matrix: Matrix, wanted: Wanted) -> Arr
         return wanted.count(s, matrix.floor(s[0])), s
 
     if has_float64(x):
-        squares, vectors = xp.linalg.eigh(gram(x, scale))
-        rank, s = count(xp.sqrt(xp.clip(xp.flip(squares), min=0.0)))
+        gram_matrix = gram(x, scale)
+        squares, vectors = xp.linalg.eigh(gram_matrix)
+        check_energy(squares, real_trace(gram_matrix))
+        rank, s = count(xp.sqrt(clip(xp.flip(squares), low=0.0)))
         # Good if no value under `trusted` is wanted, or would be if it were that large.
         trusted = _GRAM_RESOLVES * s[0]
         if wanted.count(np.maximum(s, trusted), 0.0) <= np.sum(s > trusted):
             return cast(xp.flip(vectors, axis=1)[:, :rank], matrix.dtype)
-    _, values, rows = xp.linalg.svd(compact(x, scale), full_matrices=False)
+    small = compact(x, scale)
+    _, values, rows = xp.linalg.svd(small, full_matrices=False)
+    check_energy(values**2, xp.linalg.matrix_norm(small) ** 2)
     return cast(rows[: count(values)[0], :].mT, matrix.dtype)

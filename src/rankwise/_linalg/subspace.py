@@ -14,8 +14,8 @@ from numpy.typing import NDArray
 
 from .._arrays.backend import Array, like, namespace, to_host
 from .._arrays.dtypes import cast, widen
+from .._arrays.rescaled import is_plain
 from .._arrays.scaling import safe_limit
-from .._arrays.sparse import Sparse
 from .matrix import Matrix
 from .orthonormal import orthonormal
 
@@ -134,11 +134,17 @@ class Subspace:
         report = to_host(xp.stack([xp.flip(values), squares])).astype(np.float64)
         resolution = max(report[0, 0], 1e-30) * float(xp.finfo(values.dtype).eps)
         self.values = np.maximum(report[0], resolution)
-        # Kato-Temple: the squared residual over the gap to the eigenvalues outside the block.
-        # Inside a cluster, where the residual rivals the gap, that gap is too hopeful.
-        gaps = np.maximum(self.values - self.values[-1], resolution)
-        self.errors = report[1] / gaps * (1 + 3 * np.minimum(np.sqrt(report[1]) / gaps, 1))
+        self.errors = self._estimate_errors(np.sqrt(report[1]), resolution)
         self._vectors, self._images = cast(vectors, block.dtype), cast(images, block.dtype)
+
+    def _estimate_errors(self, residuals: Floats, resolution: float) -> Floats:
+        """Kato and Temple: the squared residual over the gap to the values outside the block."""
+        gaps = np.maximum(self.values - self.values[-1], resolution)
+        # That gap is too hopeful inside a cluster, where the residual rivals it...
+        errors = residuals**2 / gaps * (1 + 3 * np.minimum(residuals / gaps, 1))
+        # ...and may not be there at all while the last value can still rise past this one.
+        is_clear = self.values * max(1 - self.hidden_share(), 0.25) > self.values[-1]
+        return np.where(is_clear, errors, np.maximum(errors, residuals))
 
     def errors_of_basis(self) -> Floats:
         """`errors` after the further product in `basis`, which counts when a gap is wide."""
@@ -156,7 +162,7 @@ class Subspace:
 def _small_gram(matrix: Matrix, size: int) -> Array | None:
     """A itself, if it is small, or no larger than a few blocks, and one product forms it."""
     x, (rows, columns) = matrix.x, matrix.shape
-    if isinstance(x, Sparse) or x.dtype != matrix.dtype:
+    if not is_plain(x) or x.dtype != matrix.dtype:
         return None
     most = max(_SMALL_GRAM_BYTES * 8 // namespace(x).finfo(x.dtype).bits, 4 * rows * size)
     if columns**2 > most or not 1 / safe_limit(x) < matrix.root * matrix.root < safe_limit(x):

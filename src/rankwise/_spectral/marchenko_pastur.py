@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-from .._arrays.backend import Array, as_result, computing_on, like, namespace
+from .._arrays.backend import Array, as_result, clip, computing_on, like, namespace
 from .._arrays.dtypes import cast
 from .._arrays.intake import as_number, as_numbers
 from .._arrays.scaling import ratio
@@ -59,7 +59,7 @@ def mp_fit(w: Any, /, *, sigma: Any = None, alpha: float = DEFAULT_ALPHA) -> MPF
         xp, long_side = namespace(s), values._long_side
         aspect = s.shape[-1] / long_side
         if sigma is None:
-            variance, spikes = estimate_noise(values, alpha)
+            variance, spikes = _estimate_noise(values, alpha)
             sigma = values._absolute(xp.sqrt(variance[..., 0]))
         else:
             sigma = as_numbers(sigma, "sigma", values.shape[:-2], s) * xp.ones_like(s[..., 0])
@@ -72,7 +72,7 @@ def mp_fit(w: Any, /, *, sigma: Any = None, alpha: float = DEFAULT_ALPHA) -> MPF
             upper=as_result((sigma * math.sqrt(upper)) ** 2),
             ks=as_result(_ks_distance(s**2 / (variance * long_side), aspect)),
             spikes=as_result(spikes[..., 0]),
-            soft_rank=as_result(xp.clip(variance[..., 0] * (long_side * upper), max=1.0)),
+            soft_rank=as_result(clip(variance[..., 0] * (long_side * upper), high=1.0)),
         )
 
 
@@ -96,7 +96,7 @@ def as_alpha(value: Any) -> float:
     return alpha
 
 
-def estimate_noise(values: Spectrum, alpha: float) -> tuple[Array, Array]:
+def _estimate_noise(values: Spectrum, alpha: float) -> tuple[Array, Array]:
     """The noise variance of one entry over s_1^2, and the spike count, with shapes (..., 1).
 
     The median, which spikes barely move, gives a first count k. The energy beyond those k
@@ -116,7 +116,7 @@ def estimate_noise(values: Spectrum, alpha: float) -> tuple[Array, Array]:
     median = (energy[..., half, None] + energy[..., (count - 1) // 2, None]) / 2
     variance = median / (long_side * bulk_median(count / long_side))
     for _ in range(_CORRECTIONS):
-        k = xp.clip(cast(_count_spikes(values, variance, edges), s.dtype), max=half)
+        k = clip(cast(_count_spikes(values, variance, edges), s.dtype), high=half)
         k = k - _pick(doubtful, position == k - 1)
         variance = _pick(beyond, position == k)
     variance = xp.where(noisy, variance, 0.0)

@@ -3,18 +3,23 @@
 import math
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from .._arrays.backend import like, to_host
+from .._arrays.backend import Array, like, to_host
+from .._arrays.blocks import fold_rows
+from .._linalg.errors import line_errors
 from .._linalg.leading import Wanted, leading_triplets
 from .._linalg.matrix import Matrix
 from .._linalg.subspace import Floats
 
 Mask: TypeAlias = NDArray[np.bool_]
 
+SOME_PAIRS = 20  # taken out before the rank of the signal is known
+
+_MARGIN = 1.1
 _SETTLED = 0.2  # of the spread that chance alone leaves
 
 
@@ -50,34 +55,50 @@ class Residual:
 
     def __init__(self, matrix: Matrix, pairs: int, live: list[Mask]) -> None:
         u, s, v, _ = leading_triplets(matrix, Wanted(pairs), seed=0)
-        weights = like(s, u)
-        errors = matrix.row_errors(u * weights, v), matrix.T.row_errors(v * weights, u)
+        errors = line_errors(matrix, u, v * like(s, v))
         self.s, self.live = s, live
-        self.errors = [_on_host(side) for side in errors]
-        self.vectors = [_on_host(side) for side in (u, v)]
-        self.shares = [side**2 for side in self.vectors]
+        self.errors = [to_host(side).astype(np.float64) for side in errors]
+        self.vectors = [to_host(side) for side in (u, v)]
 
-    def variances(self, pairs: int) -> list[Variances]:
+    @classmethod
+    def of(cls, matrix: Matrix, pairs: int, live: list[Mask]) -> "Residual":
+        """With fewer pairs where those after the first few are only loud lines."""
+        if pairs > 2 * SOME_PAIRS:
+            few = cls(matrix, SOME_PAIRS, live)
+            if few._loudest_lines[:, -1].max() > 0.9 * few.s[-1]:
+                return few
+        return cls(matrix, pairs, live)
+
+    def _leverages(self, pairs: int) -> list[Floats]:
+        """The share of each line's noise that the first pairs take with them."""
+        return [np.vecdot(side[:, :pairs], side[:, :pairs]) for side in self.vectors]
+
+    def variances(self, pairs: int, capped: bool = False) -> list[Variances]:
         """Of the rows and of the columns, with only the first `pairs` taken out."""
         sides = []
-        for errors, shares, live, across in zip(
-            self.errors, self.shares, self.live, self.live[::-1], strict=True
-        ):
-            left = _left(shares[:, :pairs].sum(axis=1))
-            variance = (errors + shares[:, pairs:] @ self.s[pairs:] ** 2) / left
-            ratios = np.where(live, np.clip(variance / variance[live].mean(), 1e-30, None), 1.0)
-            sides.append(Variances(ratios, live, max(int(across.sum()) - pairs, 1)))
+        for i, leverage in enumerate(self._leverages(pairs)):
+            later, live = self.vectors[i][:, pairs:], self.live[i]
+            energy = self.errors[i] + np.einsum("ij,ij,j->i", later, later, self.s[pairs:] ** 2)
+            variance = energy / _left(leverage)
+            ratios = variance / max(variance[live].mean(), 1e-300)
+            # A line that holds a pair by itself shows no noise. Scale it to a leverage of 0.8.
+            least = leverage / (4 * _left(leverage)) if capped else 0.0
+            ratios = np.where(live, np.maximum(ratios, least + 1e-30), 1.0)
+            sides.append(Variances(ratios, live, max(int(self.live[1 - i].sum()) - pairs, 1)))
         return sides
+
+    def absorbs_a_line(self, pairs: int) -> bool:
+        return any(leverage.max() > 0.9 for leverage in self._leverages(pairs))
 
     def is_even(self) -> bool:
         """Whether no line is louder than chance allows, not even one that the pairs absorbed."""
         if any(side.differ for side in self.variances(len(self.s))):
             return False
-        leverages = [shares.sum(axis=1) for shares in self.shares]
+        leverages = self._leverages(len(self.s))
         for here, there in ((0, 1), (1, 0)):
             # A loud line is loud all along. A spike on one entry is loud only where lines cross.
             lines = self.vectors[here][leverages[here] > 0.9] * self.s
-            along = lines @ self.vectors[there][leverages[there] < 0.5].T
+            along = (lines @ self.vectors[there].T)[:, leverages[there] < 0.5]
             if np.any(np.sum(along**2, axis=1) > 3 * self.errors[here][self.live[here]].mean()):
                 return False
         return True
@@ -88,12 +109,26 @@ class Residual:
         The norm of independent noise stays near its largest row norm plus its largest column norm
         (Bandeira and van Handel, 2016).
         """
-        bound = np.zeros(len(self.s))
-        for errors, shares in zip(self.errors, self.shares, strict=True):
+        return int(
+            np.max(
+                np.flatnonzero(self.s > _MARGIN * self._loudest_lines.sum(axis=0)) + 1, initial=0
+            )
+        )
+
+    @cached_property
+    def _loudest_lines(self) -> Floats:
+        """The largest row norm, and the largest column norm, once 0, 1, ... pairs are out."""
+
+        def of_block(vectors: Floats, errors: Floats) -> Array:
+            shares = vectors.astype(np.float64) ** 2
             later = np.cumsum((shares * self.s**2)[:, ::-1], axis=1)[:, ::-1]
             left = _left(np.cumsum(shares, axis=1) - shares)
-            bound += np.sqrt(((errors[:, None] + later) / left).max(axis=0))
-        return int(np.max(np.flatnonzero(self.s > bound) + 1, initial=0))
+            return ((errors[:, None] + later) / left).max(axis=0)
+
+        sides = zip(self.vectors, self.errors, strict=True)
+        return np.sqrt(
+            [fold_rows(vectors, of_block, np.maximum, errors) for vectors, errors in sides]
+        )
 
 
 class Equaliser:
@@ -114,8 +149,9 @@ class Equaliser:
         """Learn from the residual under the present scales. False if they need no change."""
         # A pair that is really a loud line would hide it, so only certain pairs are taken out.
         # Rescaling keeps the rank of the signal: a pair that was certain stays so.
-        self._certain = max(self._certain, residual.certain_pairs())
-        sides = residual.variances(min(self._certain, len(residual.s)))
+        pairs = min(max(self._certain, residual.certain_pairs()), len(residual.s))
+        self._certain = 0 if residual.absorbs_a_line(pairs) else pairs
+        sides = residual.variances(pairs, capped=True)
         spread = max(side.spread for side in sides)
         # Where rows and columns correct the same fault, full steps on both overshoot.
         step, self._spread = 1.0 if spread < self._spread / 2 else 0.5, spread
@@ -128,9 +164,4 @@ class Equaliser:
 
 
 def _left(leverage: Floats) -> Floats:
-    """The share of a line's noise that stays in the residual; the fit takes the rest."""
     return np.maximum(1 - leverage, 1e-6)
-
-
-def _on_host(x: Any) -> Floats:
-    return to_host(x).astype(np.float64)
