@@ -39,7 +39,7 @@ def lines_of(entries: Entries) -> Lines:
     return _Compressed(entries) if uses_kernel(entries.values) else _Padded(entries)
 
 
-def beside_kernels(values: Array) -> AbstractContextManager[None]:
+def beside_kernels(values: Array) -> AbstractContextManager[object]:
     """Keep the cores for the kernels: after a small product, BLAS threads spin on them."""
     return single_threaded_blas() if uses_kernel(values) else nullcontext()
 
@@ -47,7 +47,7 @@ def beside_kernels(values: Array) -> AbstractContextManager[None]:
 def row_counts(entries: Entries) -> Any:
     """The entries in each row, on the host."""
     if uses_kernel(entries.values):
-        return np.bincount(entries.rows, minlength=entries.shape[0])
+        return sum(np.bincount(part.rows, minlength=part.shape[0]) for part in entries.blocks())
     xp = namespace(entries.rows)
     bounds = like(np.arange(entries.shape[0] + 1), entries.rows)
     return np.diff(to_host(xp.searchsorted(xp.sort(entries.rows), bounds)).astype(np.int64))
@@ -55,7 +55,7 @@ def row_counts(entries: Entries) -> Any:
 
 def row_sums(entries: Entries) -> Array:
     if uses_kernel(entries.values):
-        return np.bincount(entries.rows, entries.values, entries.shape[0])
+        return sum(np.bincount(part.rows, part.values, part.shape[0]) for part in entries.blocks())
     return _Padded(entries).sums()
 
 

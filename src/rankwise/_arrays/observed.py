@@ -1,5 +1,6 @@
 """The observed entries of a matrix, as coordinates and values, and their intake."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -37,6 +38,11 @@ class Entries:
     def with_values(self, values: Array) -> "Entries":
         return replace(self, values=values)
 
+    def blocks(self) -> Iterator["Entries"]:
+        """Runs of entries whose temporaries are small, yet outweigh work on every row."""
+        for part in spans(len(self), max(block_entries(self.values), 4 * sum(self.shape))):
+            yield Entries(self.rows[part], self.cols[part], self.values[part], self.shape)
+
     def where(self, mask: Array) -> "Entries":
         return Entries(self.rows[mask], self.cols[mask], self.values[mask], self.shape)
 
@@ -48,7 +54,9 @@ class Entries:
 
     def residual(self, u: Array, v: Array) -> Array:
         """x - u v^T at the entries."""
-        return self.values - products(u, v, self.rows, self.cols)
+        residual = products(-u, v, self.rows, self.cols)
+        residual += self.values
+        return residual
 
 
 def as_index(positions: Any, beside: Array) -> Array:

@@ -50,9 +50,8 @@ class Frame:
         """The trial as a stage of a path, with its loss over all the entries."""
         entries, root, unit = units.entries, units.root, units.root**2
         xp, model = namespace(entries.values), trial.model.astype(wide_dtype(entries.values))
-        loss, total = (
-            float(xp.vecdot(a, a)) / 2 for a in (model.residual(entries), entries.values)
-        )
+        loss = float(sum(xp.vecdot(a, a) for a in map(model.residual, entries.blocks()))) / 2
+        total = float(xp.vecdot(entries.values, entries.values)) / 2
         pairs = rotated(Model(self.rows.spread(model.u), self.cols.spread(model.v)))
         ridge = trial.mu / 2 * float(xp.sum(pairs.u**2) + xp.sum(pairs.v**2))
         shift = None

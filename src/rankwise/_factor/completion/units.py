@@ -39,14 +39,21 @@ class Units:
         sums, others = row_sums(columns), sizes - like(row_counts(held_out), values)
         centres = xp.where(others > 0, (sums - row_sums(held_out)) / others, sums / sizes)
         centres = centres if centred else xp.zeros_like(centres)
-        values = values - xp.take(centres, columns.rows)
-        spreads = xp.sqrt(row_sums(columns.with_values(values * values)) / sizes)
+
+        def deviations(part: Entries) -> Array:
+            return part.values - xp.take(centres, part.rows)
+
+        squares = sum(
+            row_sums(part.with_values(deviations(part) ** 2)) for part in columns.blocks()
+        )
+        spreads = xp.sqrt(squares / sizes)
         varies = spreads > 100 * float(xp.finfo(values.dtype).eps) * xp.abs(centres)
         host = to_host(spreads[varies]).astype(np.float64)
         typical = math.exp(np.log(host).mean()) if len(host) else 1.0
         scales = xp.where(varies, spreads / typical, 1.0)
-        factors = xp.take(cast(varies, values.dtype) / scales, columns.rows)
-        inner = Units.of(self.entries.with_values(values * factors))
+        factors = cast(varies, values.dtype) / scales
+        values = xp.concat([deviations(a) * xp.take(factors, a.rows) for a in columns.blocks()])
+        inner = Units.of(self.entries.with_values(values))
         centres = centres * self.root**2 if centred else None
         return Units(inner.entries, self.root * inner.root, centres, scales)
 
