@@ -2,6 +2,7 @@
 
 from ._checkpoints.report import Report
 from ._checkpoints.scan import scan
+from ._factor.completion.solve import complete
 from ._factor.fixed_step import factor_step
 from ._factor.pairs import balance, joint_prune, threshold_and_balance
 from ._factor.path import rank_path
@@ -22,6 +23,7 @@ __all__ = [
     "Report",
     "Spectrum",
     "balance",
+    "complete",
     "effective_rank",
     "factor_step",
     "factorize",
