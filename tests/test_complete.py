@@ -417,3 +417,42 @@ def test_other_bad_input_is_refused(x, error, message):
 def test_bad_options_are_refused(x, options, error, message):
     with pytest.raises(error, match=message):
         rw.complete(x, **options)
+
+
+@pytest.mark.filterwarnings("ignore:no pair predicts")
+@pytest.mark.parametrize("scale", [None, True])
+def test_constant_data_is_its_own_offset(rng, scale):
+    clicks = scipy.sparse.random_array((200, 100), density=0.1, rng=rng) > 0
+    for x in (np.ones((20, 20)), clicks):
+        fit = rw.complete(x, scale=scale)
+        assert fit.rank == 0
+        assert_allclose(fit.to_dense(), 1)
+
+
+@pytest.mark.parametrize("seen", [2, 3, 5])
+def test_a_nearly_empty_column_stays_near_its_values(rng, seen):
+    for _ in range(8):
+        truth = low_rank(rng, 200, 11, 2) + np.eye(11)[-1] * 50
+        x = hide(rng, truth, 0.8)
+        x[:, -1] = np.where(np.arange(200) < seen, truth[:, -1], np.nan)
+        assert rms((rw.complete(x).to_dense() - truth)[:, -1]) < 5
+
+
+@pytest.mark.filterwarnings("ignore:.*too few")
+def test_tiny_tables():
+    people = [[170, 65000], [180, np.nan], [160, 52000], [np.nan, 70000], [175, 61000]]
+    assert 150 < rw.complete(people).predict(3, 0) < 200
+    assert 1 <= rw.complete([[1], [np.nan], [3]]).predict(1, 0) <= 3
+    table = [[1, 2, 3], [2, 4, np.nan], [3, 6, 9]]
+    assert rw.complete(table, rank=1, offsets="none").predict(1, 2) == pytest.approx(6, rel=0.02)
+
+
+def test_pairs_that_cancel_are_not_worth_lam(rng):
+    for _ in range(5):
+        assert rw.complete(hide(rng, low_rank(rng, 100, 80, 3), 0.2), lam=2, mu=0).rank == 3
+
+
+def test_a_list_of_masked_rows(rng):
+    x = hide(rng, low_rank(rng, 60, 40, 2))
+    rows = list(np.ma.masked_equal(np.nan_to_num(x, nan=-999), -999))
+    assert_array_equal(rw.complete(rows).to_dense(), rw.complete(x).to_dense())

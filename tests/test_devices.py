@@ -6,6 +6,9 @@ import reference
 from conftest import load
 
 import rankwise as rw
+from rankwise._arrays.observed import as_entries
+from rankwise._factor.completion.loss import Loss
+from rankwise._factor.completion.model import Model
 from rankwise._linalg.matrix import Matrix
 from rankwise._linalg.subspace import Subspace
 
@@ -19,7 +22,7 @@ def host_reads(torch):
     waits |= {"unique", "bincount", "masked_select"}
 
     class Counter(TorchFunctionMode):
-        reads = 0
+        reads, solvers = 0, True
 
         def __torch_function__(self, function, types, args=(), kwargs=None):
             name = function.__name__
@@ -27,12 +30,15 @@ def host_reads(torch):
             parts = index if isinstance(index, tuple) else (index,)
             masked = any(getattr(part, "dtype", None) == torch.bool for part in parts)
             # Factorisations wait too, to read their status.
-            solver = name.startswith(("linalg_chol", "linalg_eig", "linalg_inv", "linalg_s"))
+            solver = self.solvers and name.startswith(
+                ("linalg_chol", "linalg_eig", "linalg_inv", "linalg_s")
+            )
             self.reads += name in waits or masked or solver
             return function(*args, **(kwargs or {}))
 
-    def count(work):
+    def count(work, solvers=True):
         with Counter() as counter:
+            counter.solvers = solvers
             work()
         return counter.reads
 
@@ -58,6 +64,19 @@ def test_the_filter_never_waits(torch, host_reads, rng):
     reads, products = zip(*rounds, strict=True)
     assert max(products) >= 25
     assert max(reads) <= 8
+
+
+def test_completion_reads_once_a_block_of_sweeps(torch, host_reads, rng, monkeypatch):
+    """Its small eigendecompositions aside, which wait inside any GPU library."""
+    monkeypatch.setattr("rankwise._arrays.backend.KERNEL_ARRAY", None)
+    x = torch.tensor(np.where(rng.random((40, 30)) < 0.5, rng.normal(size=(40, 30)), np.nan))
+    entries, _ = as_entries(x, "x")
+    loss, model = Loss(entries, lambda count: None), Model.blank(entries, "both").grown(3, 1.0, rng)
+
+    def reads(sweeps):
+        return host_reads(lambda: loss.settle(model, 0.1, sweeps, lam=1e-3), solvers=False)
+
+    assert 0 < reads(2) == reads(30) <= 2
 
 
 def test_metrics_wait_a_few_times_whatever_the_height(torch, host_reads, rng):

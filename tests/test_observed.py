@@ -71,8 +71,7 @@ def test_threads_change_nothing(rng, monkeypatch):
         return u, rows.gather_sums(v), entries.residual(u, v)
 
     expected = work()
-    for module in (lines, observed):
-        monkeypatch.setattr(module, "core_count", lambda: 7)
-        monkeypatch.setattr(module, "WORK_PER_THREAD", 1)
+    monkeypatch.setattr("rankwise._arrays.threads.core_count", lambda: 7)
+    monkeypatch.setattr("rankwise._arrays.threads._WORK_PER_THREAD", 1)
     for threaded, alone in zip(work(), expected, strict=True):
         assert_array_equal(threaded, alone)

@@ -123,4 +123,30 @@ def test_a_pipeline_keeps_names_and_classifies(rng, cancer):
 def test_without_scikit_learn_the_extra_is_named():
     code = "import sys; sys.modules['sklearn'] = None; import rankwise.sklearn"
     run = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
-    assert run.stderr.splitlines()[-1].endswith("pip install 'rankwise[sklearn]'")
+    assert "needs the 'sklearn' extra" in run.stderr.splitlines()[-1]
+
+
+def test_a_large_mean_is_no_component(rng):
+    X = rng.normal(size=(500, 3)) @ rng.normal(size=(3, 100)) + 100
+    assert AdaptiveSVD().fit(X.astype("float32")).n_components_ == 3
+
+
+def test_as_many_components_as_were_asked_for(rng):
+    X = rng.normal(size=(50, 3)) @ rng.normal(size=(3, 20))
+    model = AdaptiveSVD(5).fit(X)
+    assert_allclose(model.components_ @ model.components_.T, np.eye(5), atol=1e-12)
+    assert_allclose(model.inverse_transform(model.transform(X)), X, atol=1e-10)
+    assert AdaptiveSVD().fit_transform(np.ones((20, 12))).shape == (20, 1)
+
+
+def test_masked_entries_are_filled(rng):
+    X = rng.normal(size=(60, 2)) @ rng.normal(size=(2, 40))
+    masked = np.ma.masked_equal(np.where(rng.random(X.shape) < 0.2, -999, X), -999)
+    assert_allclose(LowRankImputer().fit_transform(masked), X, atol=1e-4)
+
+
+def test_rows_with_fewer_values_than_pairs(rng):
+    X = rng.normal(size=(300, 4)) @ rng.normal(size=(4, 20))
+    new = np.where(rng.random((100, 20)) < 0.9, np.nan, X[200:])
+    filled = LowRankImputer().fit(X[:200]).transform(new)
+    assert np.linalg.norm(filled - X[200:]) < np.linalg.norm(X[200:])

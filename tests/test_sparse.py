@@ -109,8 +109,7 @@ def test_a_huge_matrix_is_never_dense(rng, peak_memory):
 @pytest.mark.parametrize("index", ["int32", "int64"])
 @pytest.mark.parametrize("width", [0, 1, 13, 32])
 def test_the_threaded_kernel_equals_scipy(rng, monkeypatch, layout, index, width):
-    monkeypatch.setattr(wrapper, "_WORK_PER_THREAD", 1)
-    monkeypatch.setattr(wrapper, "core_count", lambda: 3)
+    monkeypatch.setattr(wrapper, "thread_count", lambda work: 3)
     x, dense = random(rng, (90, 70), 0.1, format=layout), rng.normal(size=(width, 70)).T
     x.indices, x.indptr = x.indices.astype(index), x.indptr.astype(index)
     assert_allclose(wrapper.Sparse(x) @ dense, x @ dense, atol=1e-14)

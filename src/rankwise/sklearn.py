@@ -8,7 +8,7 @@ import numpy as np
 from ._arrays.backend import Array
 from ._arrays.intake import as_count
 from ._arrays.lines import lines_of
-from ._arrays.observed import as_entries
+from ._arrays.observed import as_entries, masked_as_nan
 from ._arrays.sparse import is_sparse
 from ._factor.completion.solve import complete
 from ._factor.solve import factorize
@@ -26,7 +26,7 @@ try:
     from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 except ImportError:
     raise ImportError(
-        "rankwise.sklearn needs scikit-learn 1.6 or later: pip install 'rankwise[sklearn]'"
+        "rankwise.sklearn needs the 'sklearn' extra: pip install 'scikit-learn>=1.6'"
     ) from None
 
 __all__ = ["AdaptiveSVD", "LowRankImputer"]
@@ -77,6 +77,7 @@ class AdaptiveSVD(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         if not is_sparse(X):
             self.mean_ += X.mean(axis=0, dtype=np.float64)
             X = X - self.mean_
+            X -= X.mean(axis=0, dtype=np.float64)  # the rounding of a large mean is no component
         rank, seed = self.n_components, _seed(self.random_state)
         if rank is None and self.energy is None and min(X.shape) < MIN_SIDE:
             rank = min(X.shape)
@@ -85,11 +86,16 @@ class AdaptiveSVD(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         if fit.rank < least:
             fit = factorize(X, rank=least, seed=seed)
         lengths = np.linalg.norm(fit.v, axis=0)
-        self.n_components_ = self._n_features_out = fit.rank
-        self.components_ = svd_flip(None, (fit.v / lengths).T, u_based_decision=False)[1]
-        self.singular_values_ = lengths**2
         shares = (lengths / lengths[:1]) ** 4
-        self.explained_variance_ratio_ = fit.energy * shares / shares.sum()
+        # X may have fewer directions than were asked for: the rest are arbitrary, and empty.
+        asked = min(self.n_components or 0, X.shape[1] if self.max_rank is None else self.max_rank)
+        missing = max(0, max(least, asked) - fit.rank)
+        spare = np.random.default_rng(seed).normal(size=(X.shape[1], missing)).astype(X.dtype)
+        directions = np.linalg.qr(np.hstack([fit.v / lengths, spare]))[0]
+        self.n_components_ = self._n_features_out = directions.shape[1]
+        self.components_ = svd_flip(None, directions.T, u_based_decision=False)[1]
+        self.singular_values_ = np.pad(lengths**2, (0, missing))
+        self.explained_variance_ratio_ = np.pad(fit.energy * shares / shares.sum(), (0, missing))
         return self
 
     def transform(self, X: Any) -> Array:
@@ -142,7 +148,7 @@ class LowRankImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # 
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Learn how the columns of X vary together."""
-        X = validate_data(self, X, dtype=_FLOATS, ensure_all_finite="allow-nan")
+        X = validate_data(self, masked_as_nan(X), dtype=_FLOATS, ensure_all_finite="allow-nan")
         options = self.get_params()
         fit = complete(X, offsets="columns", seed=_seed(options.pop("random_state")), **options)
         if len(fit.empty_cols):
@@ -163,7 +169,12 @@ class LowRankImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # 
         """A copy of X with every NaN filled, and nothing else changed."""
         check_is_fitted(self)
         X = validate_data(
-            self, X, dtype=_FLOATS, ensure_all_finite="allow-nan", reset=False, copy=True
+            self,
+            masked_as_nan(X),
+            dtype=_FLOATS,
+            ensure_all_finite="allow-nan",
+            reset=False,
+            copy=True,
         )
         (holed,) = np.nonzero(np.isnan(X).any(axis=1))
         if len(holed):
@@ -176,7 +187,9 @@ class LowRankImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # 
         scores = np.zeros((len(rows), self.n_components_))
         if self.n_components_:
             entries, _ = as_entries((rows - self.mean_) / self.scale_, "X")
-            scores = lines_of(entries).solve(v, np.zeros(len(v)), scores + self.mu_)
+            # A row with fewer values than pairs needs some ridge, to get the smallest scores.
+            ridge = max(self.mu_, 1e-8 * np.mean(v**2))
+            scores = lines_of(entries).solve(v, np.zeros(len(v)), scores + ridge)
         return scores @ v.T * self.scale_ + self.mean_
 
     def __sklearn_tags__(self) -> Any:

@@ -114,6 +114,18 @@ def sum_squares(x: Array) -> Array:
     return np.vecdot(x, x) if isinstance(x, np.ndarray) else namespace(x).sum(x * x, axis=-1)
 
 
+def solve_regular(a: Array, b: Array) -> Array:
+    """a^-1 b for an a that cannot be singular, without waiting for a GPU to confirm it."""
+    if compat.is_torch_array(a):
+        return _library(a).linalg.solve_ex(a, b)[0]
+    if compat.is_cupy_array(a):
+        import cupyx
+
+        with cupyx.errstate(linalg="ignore"):
+            return _library(a).linalg.solve(a, b)
+    return namespace(a).linalg.solve(a, b)
+
+
 def triangular_factor(x: Array) -> Array:
     """R of x = QR. The standard always forms Q as well, which doubles the work."""
     xp = namespace(x)

@@ -2,17 +2,16 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
-from itertools import pairwise
 from typing import Any, Protocol
 
 import numpy as np
 
 from . import _observed_kernel
-from .backend import Array, like, namespace, to_host, uses_kernel
+from .backend import Array, like, namespace, solve_regular, to_host, uses_kernel
 from .blocks import block_entries, spans
 from .dtypes import cast
-from .observed import WORK_PER_THREAD, Entries, as_index
-from .threads import core_count, in_parallel, single_threaded_blas
+from .observed import Entries, as_index
+from .threads import even_ranges, in_parallel, single_threaded_blas, thread_count
 
 _JITTER = 16  # times eps: the share by which a diagonal is raised, so that no system is singular
 _FREE_PADDING = 2**14  # entries: fewer than these do not pay for another batch
@@ -92,9 +91,7 @@ class _Compressed:
     ) -> None:
         """Run on all rows, where an entry has this cost, and a row that of `overhead` entries."""
         work = self.starts + overhead * np.arange(len(self.starts))
-        threads = max(1, min(core_count(), int(work[-1]) * cost // WORK_PER_THREAD))
-        cuts = np.searchsorted(work, np.arange(threads) * (work[-1] // threads))
-        parts = list(pairwise([*cuts.tolist(), len(self.counts)]))
+        parts = even_ranges(work, thread_count(int(work[-1]) * cost))
         in_parallel(lambda part: kernel(self.starts, self.cols, *arguments, *part), parts)
 
 
@@ -149,7 +146,7 @@ class _Padded:
             z, targets = z[..., :pairs], values - z[..., pairs]
             gram = z.mT @ z
             gram += eye * (_jitter(v) * gram + (xp.take(ridge, rows, axis=0) + least)[:, None, :])
-            solved.append(xp.linalg.solve(gram, z.mT @ targets[..., None])[..., 0])
+            solved.append(solve_regular(gram, z.mT @ targets[..., None])[..., 0])
         return self._joined(solved)
 
     def _gathered(self, v: Array) -> Iterator[tuple[Array, Array, Array]]:

@@ -8,15 +8,14 @@ import array_api_compat as compat
 import numpy as np
 
 from . import _observed_kernel
-from .backend import Array, computing_on, like, namespace, to_host, uses_kernel
+from .backend import Array, computing_on, index_dtype, like, namespace, to_host, uses_kernel
 from .blocks import block_entries, row_spans, spans
 from .dtypes import cast, working_dtype
 from .intake import as_real_matrix
 from .sparse import is_sparse
-from .threads import core_count, in_parallel
+from .threads import in_parallel, thread_count
 
 MAX_SIDE = 2**31 - 1
-WORK_PER_THREAD = 2**21  # multiplications that are worth starting a thread for
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,8 +60,7 @@ class Entries:
 
 def as_index(positions: Any, beside: Array) -> Array:
     """Host positions, in the dtype that indexes arrays on the device of `beside`."""
-    info = namespace(beside).__array_namespace_info__()
-    return like(positions, beside, info.default_dtypes(device=beside.device)["indexing"])
+    return like(positions, beside, index_dtype(beside))
 
 
 def products(u: Array, v: Array, rows: Array, cols: Array) -> Array:
@@ -71,7 +69,7 @@ def products(u: Array, v: Array, rows: Array, cols: Array) -> Array:
     if uses_kernel(u) and u.dtype == v.dtype == working_dtype(u):
         u, v, rows, cols = map(np.ascontiguousarray, (u, v, rows, cols))
         out = np.empty(count, u.dtype)
-        share = max(WORK_PER_THREAD // pairs, -(-count // core_count()))
+        share = -(-count // thread_count(count * pairs))
         in_parallel(
             lambda part: _observed_kernel.products(u, v, rows[part], cols[part], out[part]),
             list(spans(count, share)),
@@ -97,14 +95,14 @@ def as_entries(value: Any, name: str) -> tuple[Entries, Array]:
             if bool(xp.any(xp.isinf(entries.values))):
                 raise ValueError(f"{name} holds infinity; mark a missing entry with NaN")
             entries = entries.where(~xp.isnan(entries.values))
-        if xp is np:
+        if isinstance(entries.values, np.ndarray):
             rows, cols = (np.ascontiguousarray(a, np.int32) for a in (entries.rows, entries.cols))
             entries = replace(entries, rows=rows, cols=cols)
     return entries, beside
 
 
 def _present(value: Any, name: str) -> tuple[Entries, Array]:
-    x = as_real_matrix(_with_nan(value), name)
+    x = as_real_matrix(masked_as_nan(value), name)
     with computing_on(x):
         beside = like([], x, working_dtype(x))
         foreign = compat.is_torch_array(x) or compat.is_jax_array(x)
@@ -122,13 +120,13 @@ def _present(value: Any, name: str) -> tuple[Entries, Array]:
     return Entries(rows, cols, values, (x.shape[0], x.shape[1])), beside
 
 
-def _with_nan(value: Any) -> Any:
-    """NaN in place of a masked entry or a data frame's missing value."""
-    if isinstance(value, np.ma.MaskedArray):
-        return np.where(np.ma.getmaskarray(value), np.nan, value.data)
-    if hasattr(value, "isna") and (values := np.asarray(value)).dtype == object:
-        return np.where(value.isna(), np.nan, values)
-    return value
+def masked_as_nan(value: Any) -> Any:
+    """NaN in place of each masked entry, of an array or of a list of rows."""
+    rows = value if isinstance(value, (list, tuple)) else [value]
+    if not any(isinstance(row, np.ma.MaskedArray) for row in rows):
+        return value
+    masked = np.ma.array(value)
+    return np.where(np.ma.getmaskarray(masked), np.nan, masked.data)
 
 
 def _stored(value: Any, name: str) -> tuple[Entries, Array]:

@@ -4,16 +4,13 @@ import operator
 import sys
 from contextlib import AbstractContextManager, nullcontext
 from functools import reduce
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
 from . import _sparse_kernel
 from .backend import Array, DType, Namespace, namespace, uses_kernel
-from .threads import core_count, in_parallel, single_threaded_blas
-
-_WORK_PER_THREAD = 2**21  # multiplications that are worth starting a thread for
+from .threads import even_ranges, in_parallel, single_threaded_blas, thread_count
 
 
 def is_sparse(value: Any) -> bool:
@@ -91,10 +88,10 @@ def threads_for_products(x: Array) -> AbstractContextManager[object]:
 def _kernel_product(a: Any, dense: Array) -> Array:
     """a @ dense, with the stored entries shared evenly among the cores."""
     shape = a.shape[0], dense.shape[1]
-    most = core_count() if a.format == "csr" else min(core_count(), a.nnz // shape[0])
-    threads = max(1, min(most, a.nnz * shape[1] // _WORK_PER_THREAD))
-    cuts = np.searchsorted(a.indptr, np.arange(threads, dtype=a.indptr.dtype) * (a.nnz // threads))
-    parts: list[tuple[int, int]] = list(pairwise([*cuts.tolist(), len(a.indptr) - 1]))
+    threads = thread_count(a.nnz * shape[1])
+    if a.format == "csc":  # each thread needs a result of its own, which few entries do not repay
+        threads = max(1, min(threads, a.nnz // shape[0]))
+    parts = even_ranges(a.indptr, threads)
     stored = np.ascontiguousarray(a.indptr), np.ascontiguousarray(a.indices), a.data.ravel()
     if a.format == "csr":
         out = np.empty(shape, dense.dtype)
@@ -102,7 +99,7 @@ def _kernel_product(a: Any, dense: Array) -> Array:
         return out
 
     def scatter(part: tuple[int, int]) -> Array:
-        out = np.zeros(shape, dense.dtype)  # columns of a write to any row: one sum a thread
+        out = np.zeros(shape, dense.dtype)
         _sparse_kernel.scatter(*stored, dense, out, *part)
         return out
 

@@ -6,11 +6,15 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache, partial
+from itertools import pairwise
 from typing import Any, TypeVar
+
+import numpy as np
 
 Part = TypeVar("Part")
 Result = TypeVar("Result")
 
+_WORK_PER_THREAD = 2**21  # multiplications that are worth starting a thread for
 _control = threading.Lock()
 
 
@@ -19,6 +23,17 @@ def core_count() -> int:
     usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     cap = os.environ.get("OMP_NUM_THREADS", "")
     return max(1, min(usable or 1, int(cap))) if cap.isdecimal() else usable or 1
+
+
+def thread_count(multiplications: int) -> int:
+    """How many threads this much work is worth."""
+    return max(1, min(core_count(), multiplications // _WORK_PER_THREAD))
+
+
+def even_ranges(work_before: Any, threads: int) -> list[tuple[int, int]]:
+    """A range of lines for each thread, given the work before each line and, last, the total."""
+    shares = np.arange(threads, dtype=work_before.dtype) * (int(work_before[-1]) // threads)
+    return list(pairwise([*np.searchsorted(work_before, shares).tolist(), len(work_before) - 1]))
 
 
 def in_parallel(work: Callable[[Part], Result], parts: Sequence[Part]) -> list[Result]:

@@ -78,7 +78,7 @@ class Annealing:
         last_noise, last_error, last_size = math.inf, math.inf, 0.0
         for look in range(_MOST_LOOKS):
             noise, error = self.look(relaxed=look > 0)
-            if until_full and self.rank == self.model.rank:
+            if until_full and 0 < self.rank == self.model.rank:
                 return True
             size = float(self.sizes[self.rank :].max(initial=0))
             falling = error < _STALLED * last_error or noise < _STALLED**4 * last_noise

@@ -12,6 +12,8 @@ from ..._arrays.observed import Entries
 from .loss import Loss
 from .model import Model
 
+TINY = 100  # entries: with fewer, those that are held out decide little
+
 _MOST_HELD_OUT = 2**16
 _SAMPLE = 2**13  # training entries that stand for all of them
 _FLOAT32_RESOLVES = 1e-6  # the noise, as a share of the mean square, that dwarfs float32's rounding

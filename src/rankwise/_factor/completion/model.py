@@ -79,12 +79,16 @@ class Model:
         return Model(cast(self.u, dtype), cast(self.v, dtype), self.mean, rows, cols)
 
     def residual(self, entries: Entries) -> Array:
+        return entries.residual(*self.factors())
+
+    def factors(self) -> tuple[Array, Array]:
+        """u and v with the offsets as further pairs."""
         u, v = self.u, self.v
         if self.cols is not None:
             u, v = beside(u, 1.0), beside(v, self.shift)
         if self.rows is not None:
             u, v = beside(u, self.rows.values), beside(v, 1.0)
-        return entries.residual(u, v)
+        return u, v
 
     def without_offsets(self, row_weights: Array, col_weights: Array) -> "Model":
         """The pairs, moved to take over as much of the offsets as they can.

@@ -5,8 +5,9 @@ import math
 import numpy as np
 
 from ..._arrays.backend import namespace
+from ..._arrays.dtypes import widen
 from .annealing import weights_of
-from .holdout import Holdout, Trial
+from .holdout import TINY, Holdout, Trial
 from .loss import rotated
 from .model import Model
 from .search import Found
@@ -40,12 +41,24 @@ class Explorer:
             return self._tuned(holdout.attempt(model, mu, _SWEEPS))
         bare = model.without_offsets(weights_of(loss.row_counts), weights_of(loss.col_counts))
         plain = holdout.attempt(bare, self._prior_mu(bare), _SWEEPS)
+        if self._needs_offsets(model, plain.model):
+            return self._tuned(holdout.attempt(model, mu, _SWEEPS))
         if not holdout.is_better(holdout.judge(model, mu), plain, 0.0):
             return self._tuned(plain)
         shifted = holdout.attempt(model, mu, _SWEEPS)
         plain = holdout.attempt(plain.model, plain.mu, _SWEEPS)
         halved = shifted.error < plain.error / 2 - holdout.floor  # few entries never pass the test
         return self._tuned(shifted if halved or holdout.is_better(shifted, plain, 1.0) else plain)
+
+    def _needs_offsets(self, shifted: Model, plain: Model) -> bool:
+        """Where the held-out entries cannot tell: few in all, or none in a column that differs."""
+        if self.loss.count < TINY and shifted.rank == 0:
+            return True
+        xp, values = namespace(plain.u), self.holdout.sample.values
+        u, v = shifted.factors()
+        u, v = widen(xp.concat([u, -plain.u], axis=1)), widen(xp.concat([v, plain.v], axis=1))
+        gaps = xp.sum((v @ (u.mT @ u)) * v, axis=1) / u.shape[0]  # mean square, by column
+        return bool(xp.max(gaps) > max(100 * self.noise, float(xp.var(values)) / 4))
 
     def by_error(self, start: Trial, most: int) -> tuple[Trial, list[Trial]]:
         """The chosen stage, and the stages on both sides of `start` up to where they get worse.
@@ -74,7 +87,13 @@ class Explorer:
         return best, stages
 
     def by_rank(self, start: Trial, rank: int) -> Trial:
-        return start if start.model.rank == rank else self._grown(start, rank, True)
+        trial = start if start.model.rank == rank else self._grown(start, rank, True)
+        if trial.model.rank == 0 < rank and self.mu is None and self.loss.count < TINY:
+            # So few entries make all of x look like noise. The user knows better.
+            size = self.holdout.mean_square**0.25
+            model = trial.model.grown(rank, size, self.random)
+            return self.holdout.attempt(model, _NEGLIGIBLE * size**2, 4 * _SWEEPS)
+        return trial
 
     def by_lam(self, start: Trial, lam: float, most: int) -> Trial:
         """Add pairs until one is not worth lam."""
@@ -85,6 +104,10 @@ class Explorer:
             worth = np.sum(self.loss.prices(grown.model) > lam)
             if worth <= trial.model.rank:
                 break
+            # Pairs that cancel each other all look worth lam, but do not lower the objective.
+            thinned = self.holdout.attempt(grown.model, grown.mu, _SWEEPS, lam)
+            if self._objective(thinned, lam) >= self._objective(trial, lam):
+                break
             trial = self._tuned(grown)
         if np.all(self.loss.prices(trial.model) > lam):
             return trial
@@ -92,6 +115,12 @@ class Explorer:
         self._count_as_noise(model)
         mu = max(trial.mu, self._prior_mu(model))
         return self._tuned(self.holdout.attempt(model, mu, _SWEEPS, lam))
+
+    def _objective(self, trial: Trial, lam: float) -> float:
+        model, xp = trial.model, namespace(trial.model.u)
+        residual = widen(model.residual(self.holdout.split.training(self.holdout.all_entries())))
+        ridge = trial.mu * float(xp.sum(model.u**2) + xp.sum(model.v**2))
+        return (float(xp.sum(residual**2)) + ridge) / 2 + 2 * lam * model.rank
 
     def lambdas(self, stages: list[Trial]) -> list[float]:
         """For stages of falling rank, a lam at which each keeps its pairs and gains no other."""
@@ -149,7 +178,8 @@ class Explorer:
             for _ in range(most_steps):
                 other = self.holdout.attempt(trial.model, trial.mu * step, _SWEEPS)
                 # Beside a clear gap the prior is right, unless the entries say otherwise.
-                doubted = self.found.clear and not self.holdout.is_better(other, trial, _SURE)
+                at_gap = self.found.clear and trial.model.rank <= self.found.rank
+                doubted = at_gap and not self.holdout.is_better(other, trial, _SURE)
                 if doubted or not self._gains(other, trial):
                     break
                 trial = other

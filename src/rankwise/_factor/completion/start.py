@@ -9,11 +9,12 @@ import numpy as np
 from ..._arrays.backend import Array, namespace
 from ..._arrays.dtypes import storage_eps
 from .frame import Frame
-from .holdout import Holdout, Split
+from .holdout import TINY, Holdout, Split
 from .search import Found, search
 from .units import Units
 
 _LEAST_PER_COLUMN = 10  # entries in a typical column, for its scale to be worth estimating
+_LEAST_IN_A_TABLE = 3  # which is mostly full, and whose columns often differ in their units
 # In units of `_surprise`: a gain that is worth a second search, scales that are far from equal,
 # and a fit that leaves nothing to gain.
 _PROMISING, _UNEQUAL, _EXACT = 0.1, 0.7, math.log(1e-9)
@@ -45,10 +46,13 @@ def find_start(
     if scale:
         return searched(units.scaled(split, counts, offsets != "none"), "columns")
     plain = searched(units, "both")
-    if scale is not None or typical < _LEAST_PER_COLUMN:
+    is_table = 2 * len(entries) > math.prod(entries.shape)
+    if scale is not None or typical < (_LEAST_IN_A_TABLE if is_table else _LEAST_PER_COLUMN):
         return plain
     scaled = units.scaled(split, counts, offsets != "none")
     xp = namespace(scaled.scales)
+    if len(entries) < TINY and float(xp.max(scaled.scales) / xp.min(scaled.scales)) > 10:
+        return searched(scaled, "columns")  # the held-out entries are too few to notice
     scales = xp.take(scaled.scales, plain.holdout.held_out.cols)
     width = 2 * float(xp.mean(xp.log(scales)))  # what wider columns cost in likelihood
     rescaled, equal = _surprise(plain, scales), _surprise(plain)
