@@ -12,6 +12,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.datasets import load_breast_cancer
 
 import rankwise as rw
+from rankwise._arrays.observed import as_entries
+from rankwise._factor.completion.joins import is_loosely_joined
+from rankwise._factor.completion.loss import Loss
 
 
 def low_rank(rng, m, n, rank):
@@ -456,3 +459,22 @@ def test_a_list_of_masked_rows(rng):
     x = hide(rng, low_rank(rng, 60, 40, 2))
     rows = list(np.ma.masked_equal(np.nan_to_num(x, nan=-999), -999))
     assert_array_equal(rw.complete(rows).to_dense(), rw.complete(x).to_dense())
+
+
+def test_a_ring_of_blocks_is_joined_rightly(rng):
+    i, j = np.indices((160, 160))
+    ring = (j // 40 - i // 40) % 4 < 2
+    for _ in range(4):
+        truth = low_rank(rng, 160, 160, 3)
+        fit = rw.complete(np.where(ring, truth, np.nan))
+        assert fit.rank == 3
+        assert error(fit, truth) < 1e-6
+
+
+def test_only_loose_patterns_get_more_starts(rng):
+    def is_loose(seen):
+        return is_loosely_joined(Loss(as_entries(np.where(seen, 1.0, np.nan), "x")[0], print))
+
+    i, j = np.indices((300, 300))
+    assert is_loose(np.abs(i - j) < 40)
+    assert not any(is_loose(rng.random(i.shape) < share) for share in (0.02, 0.1, 1))

@@ -13,6 +13,7 @@ from ..._arrays.backend import like, namespace, to_host
 from ..._arrays.dtypes import cast
 from .annealing import Annealing
 from .holdout import Holdout
+from .joins import is_loosely_joined
 from .loss import improve_rows
 from .model import Model, orthogonalise
 
@@ -20,6 +21,7 @@ _FIRST_BLOCK = 14  # with an offset and the target, this fills the kernel's vect
 _GAP, _CLEAR = 2.5, 4.0  # ratios of neighbouring values: a likely gap, and one beyond doubt
 _MADE_UP, _GONE = 0.8, 1e-6  # what remains of the error that dropping a pair adds
 _TRIES = 5
+_LEAST_STARTS, _MOST_STARTS = 5, 10  # where the entries are loosely joined
 _UNSEEN = 0.2  # of its value in all the rows: the fullest ones do without this pair
 
 
@@ -40,14 +42,38 @@ class Found(NamedTuple):
 
 def search(holdout: Holdout, offsets: str, most: int, random: np.random.Generator) -> Found:
     """The block stops growing once it has `most` pairs."""
+    runs = [_anneal(holdout, offsets, most, random)]
+    run, ambiguous = runs[0]
+    if run.rank > 1 and is_loosely_joined(holdout.loss):
+        # Parts can be joined wrongly and still fit every entry, at the price of extra pairs.
+        agreeing = 1
+        while len(runs) < (_LEAST_STARTS if agreeing > 1 else _MOST_STARTS):
+            runs.append(_anneal(holdout, offsets, most, random))
+            if _is_simpler_or_better(runs[-1][0], run):
+                run, ambiguous = runs[-1]
+            agreeing = sum(not _is_simpler_or_better(run, other) for other, _ in runs)
+        ambiguous = ambiguous or agreeing == 1
+    rank, sizes = run.rank, run.sizes
+    clear = rank > 0 and sizes[rank - 1] > _CLEAR * sizes[rank:].max(initial=1)
+    return Found(run.trial().model, rank, float(run.noise), bool(clear), run.at_rest, ambiguous)
+
+
+def _anneal(
+    holdout: Holdout, offsets: str, most: int, random: np.random.Generator
+) -> tuple[Annealing, bool]:
+    """One run from a random start, and whether it is ambiguous."""
     run, side = Annealing(holdout, offsets), min(holdout.loss.shape)
     run.grow(min(_FIRST_BLOCK, side), random)
     while run.rest(until_full=run.model.rank < min(most, side)):
         run.grow(min(_next_block(run.model.rank), side), random)
-    run, ambiguous = _without_redundant(_through_fullest(_without_noisy(run)))
-    rank, sizes = run.rank, run.sizes
-    clear = rank > 0 and sizes[rank - 1] > _CLEAR * sizes[rank:].max(initial=1)
-    return Found(run.trial().model, rank, float(run.noise), bool(clear), run.at_rest, ambiguous)
+    return _without_redundant(_through_fullest(_without_noisy(run)))
+
+
+def _is_simpler_or_better(run: Annealing, other: Annealing) -> bool:
+    holdout, first, second = run.holdout, run.trial(), other.trial()
+    if run.rank < other.rank:
+        return not holdout.is_better(second, first, 2.0)
+    return first.error < second.error / 2 and holdout.is_better(first, second, 2.0)
 
 
 def _next_block(pairs: int) -> int:
