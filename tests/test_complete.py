@@ -477,4 +477,5 @@ def test_only_loose_patterns_get_more_starts(rng):
 
     i, j = np.indices((300, 300))
     assert is_loose(np.abs(i - j) < 40)
+    assert not is_loose(np.minimum(i, j) < 30)
     assert not any(is_loose(rng.random(i.shape) < share) for share in (0.02, 0.1, 1))

@@ -42,7 +42,8 @@ def write_fields(path: str | os.PathLike[str], fields: dict[str, Any]) -> None:
 
 def read_fields(path: str | os.PathLike[str]) -> dict[str, Any]:
     try:
-        with safetensors.safe_open(path, framework="numpy") as file:
+        # Python's `open` names the path in its errors, which safetensors does not.
+        with open(path, "rb"), safetensors.safe_open(path, framework="numpy") as file:
             metadata = file.metadata() or {}
             if metadata.get("format") != FORMAT:
                 raise ValueError("it was not written by Factorization.save")

@@ -19,7 +19,7 @@ def is_loosely_joined(loss: Loss) -> bool:
     xp, (m, n) = namespace(loss.col_counts), loss.shape
     by_chance = (math.sqrt(m) + math.sqrt(n)) / math.sqrt(loss.count)
     limit = max(_LOOSE, 1.5 * by_chance)
-    if limit >= 1:
+    if limit >= 1 or _has_a_hub(loss):
         return False
     weights = loss.col_counts / loss.count
     rows, cols = (like(np.maximum(a.counts, 1)[:, None], weights) for a in (loss.rows, loss.cols))
@@ -32,3 +32,11 @@ def is_loosely_joined(loss: Loss) -> bool:
             return False
         probes = loss.cols.gather_sums(loss.rows.gather_sums(probes / kept) / rows) / cols
     return kept > limit**2
+
+
+def _has_a_hub(loss: Loss) -> bool:
+    """Whether the fullest row shares a column with nearly every other."""
+    xp, counts = namespace(loss.row_counts), loss.rows.counts
+    fullest = like((np.arange(len(counts)) == np.argmax(counts))[:, None], loss.row_counts)
+    shared = loss.rows.gather_sums(loss.cols.gather_sums(fullest))
+    return int(xp.count_nonzero(shared)) > 0.95 * len(counts)
