@@ -2,6 +2,7 @@
 
 import importlib
 import os
+import signal
 import tracemalloc
 from dataclasses import dataclass
 from typing import Any
@@ -161,6 +162,14 @@ def peak_memory():
             tracemalloc.stop()
 
     return run
+
+
+@pytest.fixture
+def children_hear_ctrl_c():
+    """A background job ignores SIGINT, and its children would inherit that."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
 
 
 @pytest.fixture

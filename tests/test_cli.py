@@ -137,6 +137,7 @@ def test_a_closed_pipe_ends_quietly():
 
 
 @posix
+@pytest.mark.usefixtures("children_hear_ctrl_c")
 def test_ctrl_c_under_the_progress_bar_keeps_the_old_report(tmp_path):
     import termios
 
@@ -145,8 +146,7 @@ def test_ctrl_c_under_the_progress_bar_keeps_the_old_report(tmp_path):
     screen, terminal = os.openpty()
     termios.tcsetwinsize(terminal, (24, 80))
     command, shown = [*COMMAND, "scan", "long.npy", "-o", "r.json"], b""
-    listen = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)  # noqa: E731
-    with subprocess.Popen(command, stderr=terminal, preexec_fn=listen) as child:
+    with subprocess.Popen(command, stderr=terminal) as child:
         os.close(terminal)
         while b"0%|" not in shown:
             shown += os.read(screen, 4096)

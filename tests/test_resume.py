@@ -69,16 +69,16 @@ def kept_names():
 
 @posix
 @pytest.mark.parametrize("how", ["SIGKILL", "SIGINT"])
+@pytest.mark.usefixtures("children_hear_ctrl_c")
 def test_a_killed_scan_continues_where_it_was(rng, measured, how):
     names = [f"h.{i}" for i in range(60)]
     saved({name: rng.normal(size=(400, 300)).astype("float16") for name in names}, Path("long"))
     Path("r.json").write_text("old")
     command = [sys.executable, "-m", "rankwise", "scan", "long", "-o", "r.json", "--resume"]
-    listen = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)  # noqa: E731
     kept = set()
     for _ in range(2):
-        options = {"env": os.environ | {"OMP_NUM_THREADS": "1"}, "preexec_fn": listen}
-        with subprocess.Popen(command, stderr=subprocess.PIPE, **options) as child:
+        env = os.environ | {"OMP_NUM_THREADS": "1"}
+        with subprocess.Popen(command, stderr=subprocess.PIPE, env=env) as child:
             while len(kept_names()) < len(kept) + 3 and child.poll() is None:
                 time.sleep(0.002)
             child.send_signal(getattr(signal, how))
