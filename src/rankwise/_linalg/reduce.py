@@ -101,7 +101,8 @@ def svd_values(x: Array, unit: Array) -> Array:
 def gram_values(gram_matrix: Array) -> Array:
     """The singular values that a Gram matrix implies, descending."""
     xp = namespace(gram_matrix)
-    squares = xp.flip(xp.linalg.eigvalsh(gram_matrix), axis=-1)
+    # The transpose has the same eigenvalues, and is already in the order that LAPACK wants.
+    squares = xp.flip(xp.linalg.eigvalsh(gram_matrix.mT), axis=-1)
     check_energy(squares, real_trace(gram_matrix))
     return xp.sqrt(clip(squares, low=0.0))
 
