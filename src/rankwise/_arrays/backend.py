@@ -37,6 +37,10 @@ def placement(x: Array) -> str:
     return f"{_library(x).__name__.removesuffix('.numpy')} on {x.device}"
 
 
+def is_on_cpu(x: Array) -> bool:
+    return "cpu" in str(x.device).lower()
+
+
 def has_float64(x: Array) -> bool:
     """Whether the device of x has float64. Apple's GPUs do not, nor does JAX by default."""
     xp = namespace(x)

@@ -5,7 +5,7 @@ from functools import partial, reduce
 from itertools import product, starmap
 from typing import TypeVar
 
-from .backend import Array, DType, as_result, like, namespace
+from .backend import Array, DType, as_result, is_on_cpu, like, namespace
 from .chunked import Chunked
 
 Value = TypeVar("Value")
@@ -15,7 +15,7 @@ _DEVICE_BLOCK = 2**24  # entries: keeps an accelerator busy
 
 
 def block_entries(x: Array) -> int:
-    return _HOST_BLOCK if "cpu" in str(x.device).lower() else _DEVICE_BLOCK
+    return _HOST_BLOCK if is_on_cpu(x) else _DEVICE_BLOCK
 
 
 def spans(length: int, most: int) -> Iterator[slice]:

@@ -8,7 +8,16 @@ import array_api_compat as compat
 import numpy as np
 
 from . import _observed_kernel
-from .backend import Array, computing_on, index_dtype, like, namespace, to_host, uses_kernel
+from .backend import (
+    Array,
+    computing_on,
+    index_dtype,
+    is_on_cpu,
+    like,
+    namespace,
+    to_host,
+    uses_kernel,
+)
 from .blocks import block_entries, row_spans, spans
 from .dtypes import cast, working_dtype
 from .intake import as_real_matrix
@@ -106,7 +115,7 @@ def _present(value: Any, name: str) -> tuple[Entries, Array]:
     with computing_on(x):
         beside = like([], x, working_dtype(x))
         foreign = compat.is_torch_array(x) or compat.is_jax_array(x)
-        on_host = foreign and "cpu" in str(x.device).lower() and uses_kernel(np.empty(0))
+        on_host = foreign and is_on_cpu(x) and uses_kernel(np.empty(0))
         parts = []
         for span in row_spans(x):
             block = cast(x[span, :], beside.dtype)

@@ -92,7 +92,7 @@ def _column_squares(block: Array) -> Array:
 
 def top_value(matrix: Matrix, tolerance: float) -> float | None:
     """s_1^2 within a relative tolerance, or None where a full decomposition is cheaper."""
-    matrix = matrix if matrix.shape[0] >= matrix.shape[1] else matrix.T
+    matrix = matrix.tall()
     with threads_for_products(matrix.x):
         block = Subspace(matrix, 2 * LANES, seed=0)
         while block.errors[0] > (allowed := tolerance / _CAUTION * block.values[:1]):

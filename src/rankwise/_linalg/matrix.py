@@ -12,6 +12,7 @@ from .._arrays.intake import check_finite
 from .._arrays.rescaled import is_plain, rescaled
 from .._arrays.scaling import largest_entry, rounding_floor, safe_limit
 from .._arrays.sparse import Sparse, stored_entries
+from .reduce import tall
 
 _SHORT_SUM = 2**14
 
@@ -52,6 +53,10 @@ class Matrix:
     @property
     def T(self) -> "Matrix":
         return replace(self, x=self.x.mT)
+
+    def tall(self) -> "Matrix":
+        """This matrix or its transpose, whichever has at least as many rows as columns."""
+        return replace(self, x=tall(self.x))
 
     def floor(self, top: float) -> float:
         """The rounding floor of the singular values, given the largest."""

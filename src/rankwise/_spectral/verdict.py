@@ -118,7 +118,7 @@ def from_leading(matrix: Matrix, question: Question) -> Verdict | None:
 
     They can when few values stand out, and the next one lies where the top of a bulk would.
     """
-    matrix = matrix if matrix.shape[0] >= matrix.shape[1] else matrix.T
+    matrix = matrix.tall()
     side = min(question.shape)
     largest = min(_LARGEST_BLOCK, side // 12)
     if largest < _FIRST_BLOCK:
