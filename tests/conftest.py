@@ -32,8 +32,10 @@ LIBRARIES = {
     "strict-device1": "array_api_strict",
     "strict-no-float64": "array_api_strict",
     "torch": "torch",
+    "torch-viewed": "torch",
     "jax": "jax",
     "jax-no-float64": "jax",
+    "jax-viewed-no-float64": "jax",
     "cupy": "cupy",
 }
 MATRIX = [
@@ -130,6 +132,8 @@ def backend(request, monkeypatch):
         monkeypatch.setattr("rankwise._arrays.backend.KERNEL_ARRAY", None)
         # The same wrappers that CuPy arrays go through.
         monkeypatch.setattr("rankwise._arrays.backend.NUMPY", compat.array_namespace(np.zeros(1)))
+    # Unless viewed as NumPy, PyTorch and JAX run their own code, as they do on a GPU.
+    monkeypatch.setattr("rankwise._arrays.host.ENABLED", "viewed" in name)
     if name.startswith("jax"):
         library.config.update("jax_enable_x64", name == "jax")
         library = library.numpy

@@ -14,10 +14,11 @@ from rankwise._linalg.subspace import Subspace
 
 
 @pytest.fixture
-def host_reads(torch):
+def host_reads(torch, monkeypatch):
     """A function that runs another on PyTorch tensors, and counts what would make a GPU wait."""
     from torch.overrides import TorchFunctionMode
 
+    monkeypatch.setattr("rankwise._arrays.host.ENABLED", False)
     waits = {"item", "tolist", "cpu", "__bool__", "__float__", "__int__", "__index__", "nonzero"}
     waits |= {"unique", "bincount", "masked_select"}
 

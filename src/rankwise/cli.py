@@ -9,24 +9,19 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
-from . import plot
-from ._checkpoints.folders import INDEX
-from ._checkpoints.formats import READERS
 from ._checkpoints.names import printable
-from ._commands.plotting import plot_matrix, plot_report
-from ._commands.scanning import scan
 from ._commands.terminal import INTERRUPTED, say
 
 _PIPE_CLOSED = 141  # as a shell reports SIGPIPE
 _SOURCE = "a safetensors, PyTorch or NumPy file, a folder, or a hub id owner/name[@revision]"
 _REPORT_PLOTS = {
-    "depth": (plot.by_depth, "a metric by depth, one line for each kind of layer"),
-    "checkpoints": (plot.by_checkpoint, "a metric by checkpoint, one line for each kind of layer"),
+    "depth": ("by_depth", "a metric by depth, one line for each kind of layer"),
+    "checkpoints": ("by_checkpoint", "a metric by checkpoint, one line for each kind of layer"),
 }
 _MATRIX_PLOTS = {
-    "histogram": (plot.histogram, "the eigenvalues of one matrix, with its bulk and spikes"),
-    "tail": (plot.tail, "the tail of one matrix's eigenvalues, with its power law"),
-    "path": (plot.path, "rank against loss for one matrix"),
+    "histogram": ("histogram", "the eigenvalues of one matrix, with its bulk and spikes"),
+    "tail": ("tail", "the tail of one matrix's eigenvalues, with its power law"),
+    "path": ("path", "rank against loss for one matrix"),
 }
 
 
@@ -54,8 +49,26 @@ def main(argv: Sequence[str] | None = None) -> int:
     return 0
 
 
+# Each command imports its own work, so that --help needs none of it.
+def _scan(args: argparse.Namespace) -> None:
+    from ._commands.scanning import scan
+
+    scan(args)
+
+
+def _plot(args: argparse.Namespace) -> None:
+    from . import plot
+    from ._commands.plotting import plot_matrix, plot_report
+
+    args.draw = getattr(plot, args.draw)
+    (plot_report if "sources" in args else plot_matrix)(args)
+
+
 def _check_output(path: Path) -> None:
     """Fail before the work, not after it."""
+    from ._checkpoints.folders import INDEX
+    from ._checkpoints.formats import READERS
+
     if path.name.lower().endswith((*READERS, INDEX)):
         raise ValueError(f"will not write to {path}: that is the name of a weight file")
     if path.is_dir():
@@ -79,7 +92,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
-    scanning = _command(commands, "scan", "measure every weight matrix of a model", run=scan)
+    scanning = _command(commands, "scan", "measure every weight matrix of a model", run=_scan)
     scanning.add_argument("sources", nargs="+", metavar="SOURCE", help=_SOURCE)
     _add_selection(scanning)
     scanning.add_argument(
@@ -97,13 +110,13 @@ def _parser() -> argparse.ArgumentParser:
     plots = _command(commands, "plot", "draw a report or a matrix")
     kinds = plots.add_subparsers(required=True, metavar="KIND")
     for name, (draw, text) in _REPORT_PLOTS.items():
-        kind = _command(kinds, name, text, run=plot_report, draw=draw)
+        kind = _command(kinds, name, text, run=_plot, draw=draw)
         source_help = f"a saved JSON report, or {_SOURCE}"
         kind.add_argument("sources", nargs="+", metavar="SOURCE", help=source_help)
         kind.add_argument("--metric", default="stable_rank", help="default: %(default)s")
         _add_selection(kind)
-    for name, (draw_matrix, text) in _MATRIX_PLOTS.items():
-        kind = _command(kinds, name, text, run=plot_matrix, draw=draw_matrix)
+    for name, (draw, text) in _MATRIX_PLOTS.items():
+        kind = _command(kinds, name, text, run=_plot, draw=draw)
         kind.add_argument("source", metavar="SOURCE", help=_SOURCE)
         kind.add_argument("name", nargs="?", metavar="NAME", help="a pattern for one matrix")
         _add_base(kind)

@@ -3,7 +3,7 @@
 import operator
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any, TypeAlias
 
 import array_api_compat as compat
@@ -77,17 +77,22 @@ def as_result(x: Array) -> Array:
 
 def is_writable(x: Array) -> bool:
     """Whether item assignment works on x."""
-    if compat.is_torch_array(x):  # an expanded tensor has many entries in one place
-        return all(step or side < 2 for step, side in zip(x.stride(), x.shape, strict=True))
+    steps = zip(_strides(x), x.shape, strict=True)
+    if 0 not in x.shape and any(side > 1 and not step for step, side in steps):
+        return False  # an expanded tensor has many entries in one place
     return x.flags.writeable if isinstance(x, np.ndarray) else compat.is_writeable_array(x)
 
 
-@contextmanager
-def computing_on(x: Array) -> Iterator[None]:
+def computing_on(x: Array) -> AbstractContextManager[object]:
     """Work on the device of x, at full precision, with failed factorisations raising.
 
     Overflow and underflow stay quiet, as they do everywhere but in NumPy: callers test for them.
     """
+    return np.errstate(all="ignore") if type(x) is np.ndarray else _computing_elsewhere(x)
+
+
+@contextmanager
+def _computing_elsewhere(x: Array) -> Iterator[None]:
     with ExitStack() as stack:
         stack.enter_context(np.errstate(all="ignore"))
         xp = namespace(x)
@@ -106,6 +111,11 @@ def computing_on(x: Array) -> Iterator[None]:
 
             stack.enter_context(jax.default_matmul_precision("highest"))
         yield
+
+
+def all_true(flags: Array) -> bool:
+    """On a GPU this waits for the device."""
+    return bool(namespace(flags).all(flags) if flags.ndim else flags)
 
 
 def clip(x: Array, low: float | None = None, high: float | None = None) -> Array:
@@ -146,5 +156,9 @@ def matmul_for(x: Array) -> Callable[[Array, Array], Array]:
 
 def is_row_major(x: Array) -> bool:
     """Whether the rows of a matrix lie together in memory, more than its columns do."""
-    strides = x.stride() if compat.is_torch_array(x) else getattr(x, "strides", (1, 0))
-    return abs(strides[0]) >= abs(strides[1])
+    rows, columns = _strides(x)[-2:]
+    return abs(rows) >= abs(columns)
+
+
+def _strides(x: Array) -> tuple[int, ...]:
+    return x.stride() if compat.is_torch_array(x) else getattr(x, "strides", (1,) * x.ndim)

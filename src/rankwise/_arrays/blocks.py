@@ -1,17 +1,22 @@
 """Cut large arrays into blocks, so that no temporary is as large as the input."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from functools import partial, reduce
 from itertools import product, starmap
 from typing import TypeVar
 
-from .backend import Array, DType, as_result, is_on_cpu, like, namespace
+from .backend import Array, DType, as_result, computing_on, is_on_cpu, like, namespace, uses_kernel
 from .chunked import Chunked
+from .threads import core_count, single_threaded_blas
 
 Value = TypeVar("Value")
 
 _HOST_BLOCK = 2**18  # entries: stays in cache
 _DEVICE_BLOCK = 2**24  # entries: keeps an accelerator busy
+_ONE_CORE_ENTRIES = 2**22  # of a matrix that every core can hold a copy of
 
 
 def block_entries(x: Array) -> int:
@@ -59,6 +64,24 @@ def _fold_here(
 def each_matrix(x: Array) -> Iterator[Array]:
     """The matrices of a stack of shape (..., m, n), in order."""
     return (x[*index, ...] if index else x for index in product(*map(range, x.shape[:-2])))
+
+
+def map_matrices(
+    work: Callable[[Array], Value], stack: Array, indices: Sequence[int | slice]
+) -> list[Value]:
+    """`work(stack[index])` for each index. Small NumPy matrices get one core each, not one BLAS."""
+
+    def run(index: int | slice) -> Value:
+        with computing_on(stack):
+            return work(stack[index, ...])
+
+    is_many = len(indices) >= min(core_count(), 8) > 1
+    if not (uses_kernel(stack) and is_many and math.prod(stack.shape[1:]) <= _ONE_CORE_ENTRIES):
+        return list(map(run, indices))
+    with single_threaded_blas() as limit, ExitStack() as exits:
+        pool = ThreadPoolExecutor(core_count() if limit else 1, "rankwise", limit)
+        exits.callback(pool.shutdown, cancel_futures=True)
+        return list(pool.map(run, indices))
 
 
 def one_a_matrix(values: Sequence[float], x: Array, dtype: DType) -> Array:

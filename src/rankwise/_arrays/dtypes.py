@@ -64,6 +64,11 @@ def storage_eps(x: Array) -> float:
     return _format(x).eps
 
 
+def eps_of(x: Array) -> float:
+    """The relative spacing of the numbers that x is worked in."""
+    return _FLOATS[_format(x).working].eps
+
+
 def working_dtype(x: Array) -> DType:
     """The dtype of the factors of x: half precision widens to float32, integers to float64."""
     return getattr(namespace(x), _format(x).working)

@@ -48,8 +48,9 @@ def _unwrap(value: Any, name: str) -> Array:
         return value.detach()
     if isinstance(value, np.ma.MaskedArray) and np.ma.getmaskarray(value).any():
         raise ValueError(f"{name} has masked entries; every entry must be present")
-    if compat.is_dask_array(value) or is_sparse(value):
-        raise TypeError(f"{name} must be a dense array in memory, not {type(value).__name__}")
+    if (is_dask := compat.is_dask_array(value)) or is_sparse(value):
+        kind = "a Dask array" if is_dask else type(value).__name__
+        raise TypeError(f"{name} must be a dense array in memory, not {kind}")
     if value is None or isinstance(value, (str, bytes, dict)):
         raise TypeError(f"{name} must be an array, not {type(value).__name__}")
     if compat.is_array_api_obj(value) and not compat.is_numpy_array(value):

@@ -6,6 +6,7 @@ from functools import cache, lru_cache
 
 from .._arrays.backend import Array, computing_on, like, matmul_for, namespace, sum_squares
 from .._arrays.dtypes import promote, widen
+from .._arrays.host import through_numpy
 from .._arrays.intake import as_number, as_real_matrix, check_finite
 from .._linalg.errors import squared_error
 from .._linalg.leading import Wanted, leading_triplets
@@ -20,6 +21,7 @@ from .result import Factorization
 _LONG_RUN = 50  # steps: enough to grow from a small start to where an unstable step shows
 
 
+@through_numpy
 def factor_step(
     u: Array, v: Array, x: Array, /, eta: float, lam: float, mu: float = 0.0
 ) -> tuple[Array, Array, Array]:

@@ -86,7 +86,7 @@ def best_triplets(
             "the leading singular vectors of x did not converge: the values near the last wanted "
             "one lie too close together, and the loss may not be the least. Try a larger rank",
             RuntimeWarning,
-            stacklevel=4,
+            stacklevel=5,
         )
     return triplets
 

@@ -6,12 +6,14 @@ import numpy as np
 
 from .._arrays.backend import Array, computing_on, is_writable, uses_kernel
 from .._arrays.dtypes import cast, dtype_name, is_floating, promote
+from .._arrays.host import mark_changed, through_numpy
 from .._arrays.intake import as_number, as_numbers, as_real_matrix, check_factors, check_finite
 from .rescale import rescale
 
 _KERNEL_DTYPES = {np.dtype(np.float32), np.dtype(np.float64)}
 
 
+@through_numpy
 def joint_prune(u: Array, v: Array, /, eta: Any, lam: float) -> tuple[Array, Array, Array]:
     """Keep pair j if and only if |u_j|^2 + |v_j|^2 > 4 eta lam, and zero the rest.
 
@@ -25,6 +27,7 @@ def joint_prune(u: Array, v: Array, /, eta: Any, lam: float) -> tuple[Array, Arr
     return _checked(u, v, _as_eta(eta, u), as_number(lam, "lam"), False, False)
 
 
+@through_numpy
 def balance(u: Array, v: Array, /) -> tuple[Array, Array]:
     """u_j a_j and v_j / a_j with a_j = sqrt(|v_j| / |u_j|): the same product, and equal norms.
 
@@ -45,21 +48,34 @@ def threshold_and_balance(
     `eta` is a number or one value a pair. With `inplace=True` the results are written into u
     and v, which may be PyTorch parameters, and those same objects are returned.
     """
-    if inplace and _ready_for_kernel(u, v):  # on small factors the intake would outweigh the work
+    if not inplace:
+        return _on_copies(u, v, eta, lam)
+    if _ready_for_kernel(u, v):  # on small factors the intake would outweigh the work
         return _checked(u, v, _as_eta(eta, u), as_number(lam, "lam"), True, True)
+    keep = _in_place(u, v, eta, lam)
+    mark_changed(u)
+    mark_changed(v)
+    return u, v, keep
+
+
+@through_numpy
+def _on_copies(u: Any, v: Any, eta: Any, lam: float) -> tuple[Array, Array, Array]:
+    u, v = promote(*as_factors(u, v))
+    return _checked(u, v, _as_eta(eta, u), as_number(lam, "lam"), True, False)
+
+
+@through_numpy
+def _in_place(u: Any, v: Any, eta: Any, lam: float) -> Array:
     left, right = as_factors(u, v)
     eta, lam = _as_eta(eta, left), as_number(lam, "lam")
-    working_u, working_v = promote(left, right)
-    if not inplace:
-        return _checked(working_u, working_v, eta, lam, True, False)
     _check_writable(u, left, "u")
     _check_writable(v, right, "v")
-    new_left, new_right, keep = _checked(working_u, working_v, eta, lam, True, True)
+    new_left, new_right, keep = _checked(*promote(left, right), eta, lam, True, True)
     if new_left is not left or new_right is not right:
         with computing_on(left):
             left[...] = cast(new_left, left.dtype)
             right[...] = cast(new_right, right.dtype)
-    return u, v, keep
+    return keep
 
 
 def as_factors(u: Any, v: Any, names: tuple[str, str] = ("u", "v")) -> tuple[Array, Array]:

@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 from .._arrays.backend import Array, computing_on
+from .._arrays.host import through_numpy
 from .._arrays.intake import as_count, as_number, as_real_matrix
 from .._linalg.leading import Wanted
 from .._linalg.matrix import Matrix
@@ -18,6 +19,7 @@ from .result import Factorization
 from .shrink import denoised
 
 
+@through_numpy
 def factorize(
     x: Any,
     /,

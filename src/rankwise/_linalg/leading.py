@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._arrays.backend import Array, clip, has_float64, like, namespace, to_host
+from .._arrays.backend import Array, clip, has_float64, like, namespace, sum_squares, to_host
 from .._arrays.blocks import fold_rows
 from .._arrays.dtypes import cast, wide_dtype, widen
 from .._arrays.scaling import unit_of
@@ -16,11 +16,12 @@ from .matrix import Matrix
 from .reduce import (
     check_energy,
     check_reducible,
+    checked_eigh,
     compact,
     gram,
     is_reducible,
     prefers_one_pass,
-    real_trace,
+    total_squares,
 )
 from .subspace import LANES, Floats, Subspace, Tick, no_tick
 
@@ -180,16 +181,15 @@ def _right_vectors(x: Array, root: float, matrix: Matrix, wanted: Wanted) -> Arr
         s = to_host(values).astype(np.float64) * (float(scale) / root / root)
         return wanted.count(s, matrix.floor(s[0])), s
 
-    if has_float64(x):
-        gram_matrix = gram(x, scale)
-        squares, vectors = xp.linalg.eigh(gram_matrix)
-        check_energy(squares, real_trace(gram_matrix))
+    gram_matrix = gram(x, scale) if has_float64(x) else None
+    if gram_matrix is not None:
+        squares, vectors = checked_eigh(gram_matrix)
         rank, s = count(xp.sqrt(clip(xp.flip(squares), low=0.0)))
         # Good if no value under `trusted` is wanted, or would be if it were that large.
         trusted = _GRAM_RESOLVES * s[0]
         if wanted.count(np.maximum(s, trusted), 0.0) <= np.sum(s > trusted):
             return cast(xp.flip(vectors, axis=1)[:, :rank], matrix.dtype)
-    small = compact(x, scale)
+    small = compact(x, scale, gram_matrix)
     _, values, rows = xp.linalg.svd(small, full_matrices=False)
-    check_energy(values**2, xp.linalg.matrix_norm(small) ** 2)
+    check_energy(sum_squares(values), total_squares(small))
     return cast(rows[: count(values)[0], :].mT, matrix.dtype)

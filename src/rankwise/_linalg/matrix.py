@@ -34,9 +34,10 @@ class Matrix:
     def of(cls, x: Array, name: str, advice: str = "") -> "Matrix":
         """Measure x, and raise if it is not finite."""
         entries, root, dtype = stored_entries(x), 1.0, working_dtype(x)
+        entries = entries if is_row_major(entries) else entries.mT
         energy, limit = _energy(entries, root, dtype), safe_limit(x) ** 2
         if not 1 / limit < energy < limit:
-            check_finite(x, name, advice)
+            check_finite(entries, name, advice)
             root = _power_of_two(math.sqrt(float(largest_entry(entries))))
             energy = _energy(entries, root, dtype)
         rest = _power_of_two(energy**0.25)

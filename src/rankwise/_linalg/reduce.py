@@ -4,21 +4,36 @@ Each block of rows is widened on its own, so no widened copy of the matrix ever 
 """
 
 import operator
+from collections.abc import Callable
 from functools import partial
 
 from numpy.linalg import LinAlgError
 
-from .._arrays.backend import Array, clip, namespace, placement, triangular_factor
-from .._arrays.blocks import fold_rows
+from .._arrays.backend import (
+    Array,
+    all_true,
+    clip,
+    is_on_cpu,
+    is_row_major,
+    namespace,
+    placement,
+    sum_squares,
+    triangular_factor,
+)
+from .._arrays.blocks import block_entries, fold_rows
 from .._arrays.chunked import Chunked
-from .._arrays.dtypes import is_complex, widen
+from .._arrays.dtypes import eps_of, is_complex, widen
+from .._arrays.scaling import unit_of
 from .._arrays.sparse import Sparse, stored_entries
+
+Rowwise = Callable[[Array], Array]  # a linear map of each row of a block
 
 # Blocks much flatter than this spend their time adding up results.
 _ROWS_PER_COLUMN = 8
-_ENOUGH_ROWS = 4096
+ENOUGH_ROWS = 4096
 _LARGEST_BLOCK = 2**26  # entries
 _ONE_PASS_SIDE = 4096
+_SLENDER = 12  # rows a column
 
 # Of a sparse or Dask matrix. Its square is dense and local: 2 GiB here, and LAPACK copies it.
 MAX_SHORT_SIDE = 16384
@@ -49,22 +64,28 @@ def check_reducible(x: Array, name: str) -> None:
         )
 
 
-def _wide(block: Array, unit: Array | None) -> Array:
+def in_wide_unit(block: Array, unit: Array | None) -> Array:
     return widen(block) if unit is None else widen(block) / unit
 
 
-def gram(x: Array, unit: Array | None = None) -> Array:
-    """y^H y for y = x / unit."""
-    if isinstance(x, Sparse):
-        y = x.with_values(_wide(stored_entries(x), unit)).compressed
+def gram(x: Array, unit: Array | None = None, through: Rowwise | None = None) -> Array:
+    """y^H y for y = x / unit, or for y = through(x / unit)."""
+    if isinstance(x, Sparse) and through is None and is_on_cpu(x):
+        y = x.with_values(in_wide_unit(stored_entries(x), unit)).compressed
         return (y.conj().T @ y).toarray()
-    return fold_rows(x, partial(_block_gram, unit=unit), operator.iadd, min_rows=_ENOUGH_ROWS)
+    work = partial(_block_gram, unit=unit, through=through)
+    return fold_rows(x, work, operator.iadd, min_rows=ENOUGH_ROWS)
 
 
-def _block_gram(block: Array, unit: Array | None) -> Array:
-    y = _wide(block, unit)
-    # With both operands on one buffer, NumPy computes only half of the product.
-    return (namespace(y).conj(y) if is_complex(y) else y).mT @ y
+def _block_gram(block: Array, unit: Array | None, through: Rowwise | None) -> Array:
+    y = in_wide_unit(block, unit)
+    y = y if through is None else through(y)
+    return _adjoint(y) @ y
+
+
+def _adjoint(y: Array) -> Array:
+    # With both operands of y^T y on one buffer, NumPy computes only half of the product.
+    return (namespace(y).conj(y) if is_complex(y) else y).mT
 
 
 def triangle(x: Array, unit: Array | None = None) -> Array:
@@ -75,49 +96,91 @@ def triangle(x: Array, unit: Array | None = None) -> Array:
 
 
 def _block_triangle(block: Array, unit: Array | None) -> Array:
-    return triangular_factor(_wide(block, unit))
+    return triangular_factor(in_wide_unit(block, unit))
 
 
 def _stacked_triangle(top: Array, bottom: Array) -> Array:
     return triangular_factor(namespace(top).concat([top, bottom], axis=-2))
 
 
-def compact(x: Array, unit: Array) -> Array:
-    """One block, in wide precision, with the singular values and right vectors of tall x / unit."""
+def is_slender(x: Array) -> bool:
+    """Whether passes over tall x cost more than any decomposition of its Gram matrix."""
+    return x.shape[-2] >= _SLENDER * x.shape[-1]
+
+
+def compact(x: Array, unit: Array | None, gram_matrix: Array | None = None) -> Array:
+    """One block, in wide precision, with the singular values and right vectors of tall x / unit.
+
+    Its float64 Gram matrix, if that is known, opens a quicker way.
+    """
     rows, columns = x.shape[-2:]
-    if rows > _ROWS_PER_COLUMN / 2 * columns or isinstance(x, Chunked):
+    if isinstance(x, Chunked):
         return triangle(x, unit)
-    return _wide(x[..., :, :], unit)
+    if gram_matrix is not None and is_slender(x):
+        return _from_two_grams(x, unit, gram_matrix)
+    if rows > _ROWS_PER_COLUMN / 2 * columns and rows * columns > block_entries(x):
+        return triangle(x, unit)
+    return in_wide_unit(x[..., :, :], unit)
 
 
-def svd_values(x: Array, unit: Array) -> Array:
-    """The singular values of tall x / unit, to the full precision of the device."""
-    xp, small = namespace(x), compact(x, unit)
-    s = xp.linalg.svdvals(small)
-    check_energy(s**2, xp.linalg.matrix_norm(small) ** 2)
+def _from_two_grams(x: Array, unit: Array | None, first: Array) -> Array:
+    """As accurate as QR, from matrix products alone (after Stathopoulos and Wu, 2002).
+
+    Turned to the first Gram matrix's eigenvectors, the columns are graded. The rounding of a
+    second then follows each column's own size, so it reaches 1e-8 further down than the first.
+    """
+    xp, turn = namespace(first), checked_eigh(first)[1]
+    second = gram(x, unit, lambda block: block @ turn)
+    norms = xp.sqrt(_real(xp.linalg.diagonal(second)))[..., None, :]
+    squares, vectors = checked_eigh(second / unit_of(norms) / unit_of(norms).mT)
+    root = xp.sqrt(clip(squares, low=0.0))[..., None] * _adjoint(vectors) * norms
+    return root @ _adjoint(turn)
+
+
+def svd_values(block: Array, energy: Array | None = None) -> Array:
+    """The singular values of a block, to the full precision of its dtype."""
+    s = namespace(block).linalg.svdvals(block)
+    check_energy(sum_squares(s), total_squares(block) if energy is None else energy)
     return s
 
 
-def gram_values(gram_matrix: Array) -> Array:
-    """The singular values that a Gram matrix implies, descending."""
+def gram_values(gram_matrix: Array, less: Array | None = None) -> Array:
+    """The singular values that a Gram matrix implies, descending, once `less` is taken from it."""
     xp = namespace(gram_matrix)
+    rest, removed = (gram_matrix, 0) if less is None else (gram_matrix - less, real_trace(less))
     # The transpose has the same eigenvalues, and is already in the order that LAPACK wants.
-    squares = xp.flip(xp.linalg.eigvalsh(gram_matrix.mT), axis=-1)
-    check_energy(squares, real_trace(gram_matrix))
+    squares = xp.flip(xp.linalg.eigvalsh(rest.mT), axis=-1)
+    check_energy(xp.sum(squares, axis=-1) + removed, real_trace(gram_matrix))
     return xp.sqrt(clip(squares, low=0.0))
 
 
-def real_trace(gram_matrix: Array) -> Array:
+def checked_eigh(gram_matrix: Array) -> tuple[Array, Array]:
+    """The eigenvalues, ascending, and the eigenvectors."""
     xp = namespace(gram_matrix)
-    return xp.linalg.trace(xp.real(gram_matrix) if is_complex(gram_matrix) else gram_matrix)
+    squares, vectors = xp.linalg.eigh(gram_matrix)
+    check_energy(xp.sum(squares, axis=-1), real_trace(gram_matrix))
+    return squares, vectors
 
 
-def check_energy(squares: Array, energy: Array) -> None:
+def real_trace(gram_matrix: Array) -> Array:
+    return namespace(gram_matrix).linalg.trace(_real(gram_matrix))
+
+
+def total_squares(block: Array) -> Array:
+    """|block|_F^2 for each matrix of a stack."""
+    xp = namespace(block)
+    flat = xp.reshape(block if is_row_major(block) else block.mT, (*block.shape[:-2], -1))
+    return sum_squares(xp.abs(flat) if is_complex(flat) else flat)
+
+
+def _real(x: Array) -> Array:
+    return namespace(x).real(x) if is_complex(x) else x
+
+
+def check_energy(found: Array, energy: Array) -> None:
     """Raise unless the squared singular values add up. GPU solvers can fail without a word."""
-    xp = namespace(squares)
-    slack = float(xp.finfo(squares.dtype).eps) ** 0.4
-    if not bool(xp.all(xp.abs(xp.sum(squares, axis=-1) - energy) <= slack * energy)):
+    if not all_true(abs(found - energy) <= eps_of(found) ** 0.4 * energy):
         raise LinAlgError(
-            f"the decomposition by {placement(squares)} failed: its values do not add up to the "
+            f"the decomposition by {placement(found)} failed: its values do not add up to the "
             "norm of the matrix. Try the matrix on the CPU"
         )

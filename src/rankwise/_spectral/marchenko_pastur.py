@@ -6,10 +6,11 @@ from typing import Any
 
 from .._arrays.backend import Array, as_result, clip, computing_on, like, namespace
 from .._arrays.dtypes import cast
+from .._arrays.host import through_numpy
 from .._arrays.intake import as_number, as_numbers
 from .._arrays.scaling import ratio
 from .laws import MAX_ALPHA, MIN_ALPHA, bulk_cdf, bulk_edges, bulk_median, noise_edges
-from .spectrum import Spectrum, spectrum
+from .spectrum import Spectrum, as_spectrum
 
 DEFAULT_ALPHA = 0.01
 
@@ -39,6 +40,7 @@ class MPFit:
     """min(1, upper / e_1)."""
 
 
+@through_numpy
 def mp_fit(w: Any, /, *, sigma: Any = None, alpha: float = DEFAULT_ALPHA) -> MPFit:
     """Fit the Marchenko-Pastur law to a matrix, a stack of shape (..., m, n) or a `Spectrum`.
 
@@ -53,7 +55,7 @@ def mp_fit(w: Any, /, *, sigma: Any = None, alpha: float = DEFAULT_ALPHA) -> MPF
     (1, 2.0)
     """
     alpha = as_alpha(alpha)
-    values = spectrum(w)
+    values = as_spectrum(w)
     with computing_on(values._scaled):
         s = values._relative
         xp, long_side = namespace(s), values._long_side
@@ -76,6 +78,7 @@ def mp_fit(w: Any, /, *, sigma: Any = None, alpha: float = DEFAULT_ALPHA) -> MPF
         )
 
 
+@through_numpy
 def mp_soft_rank(w: Any, /) -> Array:
     """min(1, upper / e_1): near 1 for noise, near 0 under a dominant spike.
 
@@ -84,6 +87,7 @@ def mp_soft_rank(w: Any, /) -> Array:
     return mp_fit(w).soft_rank
 
 
+@through_numpy
 def mp_ks(w: Any, /) -> Array:
     """The Kolmogorov-Smirnov distance between the bulk and the fitted law; 1 if it is empty."""
     return mp_fit(w).ks

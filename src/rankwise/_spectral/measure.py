@@ -3,12 +3,14 @@
 from typing import Any
 
 from .._arrays.backend import Array, computing_on, namespace
+from .._arrays.host import through_numpy
 from .marchenko_pastur import mp_fit
 from .power_law import power_law_fit
 from .ranks import effective_rank, hard_rank, stable_rank
-from .spectrum import spectrum
+from .spectrum import as_spectrum
 
 
+@through_numpy
 def measure(w: Any, /) -> dict[str, Array]:
     """Every metric of a matrix, a stack of shape (..., m, n) or a `Spectrum`, by name.
 
@@ -18,7 +20,7 @@ def measure(w: Any, /) -> dict[str, Array]:
     >>> float(metrics["frobenius_norm"]), int(metrics["hard_rank"])
     (5.0, 2)
     """
-    values = spectrum(w)
+    values = as_spectrum(w)
     stable, bulk, tail = stable_rank(values), mp_fit(values), power_law_fit(values)
     with computing_on(values._scaled):
         s = values._relative

@@ -6,8 +6,9 @@ from typing import Any
 
 from .._arrays.backend import Array, as_result, computing_on, namespace
 from .._arrays.dtypes import cast
+from .._arrays.host import through_numpy
 from .._arrays.intake import as_count
-from .spectrum import Spectrum, spectrum
+from .spectrum import Spectrum, as_spectrum
 
 MIN_TAIL = 10
 
@@ -34,6 +35,7 @@ class PowerLawFit:
     """The standard error of alpha, (alpha - 1) / sqrt(n)."""
 
 
+@through_numpy
 def power_law_fit(w: Any, /, *, min_tail: int = MIN_TAIL) -> PowerLawFit:
     """Fit a power law to the eigenvalues of a matrix, a stack (..., m, n) or a `Spectrum`.
 
@@ -48,7 +50,7 @@ def power_law_fit(w: Any, /, *, min_tail: int = MIN_TAIL) -> PowerLawFit:
     0
     """
     min_tail = as_count(min_tail, "min_tail", least=2)
-    values = spectrum(w)
+    values = as_spectrum(w)
     with computing_on(values._scaled):
         tails = _Tails(values, min_tail)
         xp = namespace(tails.logs)

@@ -9,17 +9,19 @@ from typing import Any
 from .._arrays.backend import Array, as_result, computing_on, namespace
 from .._arrays.blocks import each_matrix, one_a_matrix
 from .._arrays.dtypes import is_complex, wide_dtype
+from .._arrays.host import through_numpy
 from .._arrays.intake import as_matrices, as_number
 from .._arrays.scaling import ratio
 from .._linalg.leading import top_value
 from .._linalg.matrix import Matrix
 from .._linalg.reduce import prefers_one_pass
 from .route import tolerance
-from .spectrum import Spectrum, spectrum, spectrum_of
+from .spectrum import Spectrum, as_spectrum, spectrum_of
 
 _TOP_IS_CHEAPER = 320  # on the shorter side
 
 
+@through_numpy
 def stable_rank(w: Any, /) -> Array:
     """sum(s_i^2) / s_1^2: how many directions as strong as the first the energy would fill.
 
@@ -32,7 +34,7 @@ def stable_rank(w: Any, /) -> Array:
         x = as_matrices(w, "w", sparse=True, dask=True)
         if (quick := _stable_rank_from_top(x)) is not None:
             return quick
-        w = spectrum_of(x, "w")
+        w = spectrum_of(x, "w", large_only=True)
     with computing_on(w._scaled):
         s = w._relative
         return as_result(namespace(s).sum(s**2, axis=-1))
@@ -53,13 +55,14 @@ def _stable_rank_from_top(x: Array) -> Array | None:
         return one_a_matrix(ranks, x, wide_dtype(x))
 
 
+@through_numpy
 def effective_rank(w: Any, /) -> Array:
     """exp(-sum(p_i ln p_i)) with p_i = s_i / sum(s), after Roy and Vetterli (2007).
 
     >>> float(effective_rank([[1, 0], [0, 1]]))
     2.0
     """
-    values = spectrum(w)
+    values = as_spectrum(w)
     with computing_on(values._scaled):
         s = values._relative
         xp = namespace(s)
@@ -68,6 +71,7 @@ def effective_rank(w: Any, /) -> Array:
         return as_result(xp.where(s[..., 0] > 0, xp.exp(entropy), 0.0))
 
 
+@through_numpy
 def hard_rank(w: Any, /, *, rtol: float = 1e-5) -> Array:
     """The number of eigenvalues above rtol times the largest.
 
@@ -77,7 +81,7 @@ def hard_rank(w: Any, /, *, rtol: float = 1e-5) -> Array:
     1
     """
     rtol = as_number(rtol, "rtol")
-    values = spectrum(w)
+    values = as_spectrum(w, large_only=rtol >= 1e-6)
     with computing_on(values._scaled):
         s = values._relative
         return as_result(namespace(s).count_nonzero(s > rtol**0.5, axis=-1))

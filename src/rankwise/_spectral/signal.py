@@ -12,6 +12,7 @@ import numpy as np
 from .._arrays.backend import Array, computing_on, index_dtype, like, namespace, to_host
 from .._arrays.blocks import each_matrix, one_a_matrix
 from .._arrays.dtypes import is_complex, storage_eps, wide_dtype
+from .._arrays.host import through_numpy
 from .._arrays.intake import as_matrices
 from .._arrays.rescaled import is_plain
 from .._linalg.errors import line_errors
@@ -37,6 +38,7 @@ class Signal(NamedTuple):
     """The factors of the rows and columns that turn x / unit into `equalised.x`, if any."""
 
 
+@through_numpy
 def signal_rank(w: Any, /, *, alpha: float = DEFAULT_ALPHA) -> Array:
     """How many directions of a data matrix stand out from its noise.
 

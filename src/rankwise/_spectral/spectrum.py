@@ -3,10 +3,11 @@
 import math
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Self
+from typing import Any
 
 from .._arrays.backend import Array, as_result, clip, computing_on, namespace
 from .._arrays.dtypes import is_complex, storage_eps, widen
+from .._arrays.host import Exported, exported, through_numpy
 from .._arrays.intake import as_array, as_count, as_matrices, check_factors, check_finite
 from .._arrays.scaling import largest_entry, ratio, rounding_floor, unit_of
 from .._linalg.reduce import triangle
@@ -14,7 +15,7 @@ from .route import scaled_singular_values
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Spectrum:
+class Spectrum(Exported):
     """The singular values of a matrix, or of each matrix in a stack.
 
     Get one from `spectrum`, `Spectrum.from_factors` or `Spectrum.from_singular_values`, and pass
@@ -32,16 +33,18 @@ class Spectrum:
     def singular_values(self) -> Array:
         """s_1 >= ... >= s_M, with shape (..., M) and M = min(m, n)."""
         with computing_on(self._scaled):
-            return self._scaled * self._unit[..., None]
+            return exported(self._scaled * self._unit[..., None], self._export)
 
     @property
     def eigenvalues(self) -> Array:
         """s_i^2 / max(m, n), descending: the eigenvalues of the correlation matrix."""
         with computing_on(self._scaled):
-            return (self._scaled / math.sqrt(self._long_side) * self._unit[..., None]) ** 2
+            roots = self._scaled / math.sqrt(self._long_side) * self._unit[..., None]
+            return exported(roots**2, self._export)
 
-    @classmethod
-    def from_factors(cls, u: Array, v: Array, /) -> Self:
+    @staticmethod
+    @through_numpy
+    def from_factors(u: Array, v: Array, /) -> "Spectrum":
         """The spectrum of u v^T, for u of shape (..., m, r) and v of shape (..., n, r).
 
         The product is never formed: the work is (m + n) r^2.
@@ -55,10 +58,11 @@ class Spectrum:
             scaled, unit = _product_values(u, v)
             padded = _pad(scaled, min(shape[-2:]))
         eps = max(storage_eps(u), storage_eps(v))
-        return cls(shape, padded, unit, eps, is_complex(u) or is_complex(v))
+        return Spectrum(shape, padded, unit, eps, is_complex(u) or is_complex(v))
 
-    @classmethod
-    def from_singular_values(cls, s: Array, /, shape: tuple[int, ...]) -> Self:
+    @staticmethod
+    @through_numpy
+    def from_singular_values(s: Array, /, shape: tuple[int, ...]) -> "Spectrum":
         """The spectrum of a real (m, n) matrix from all min(m, n) of its singular values.
 
         They may come in any order, and as a stack of shape (..., min(m, n)).
@@ -82,7 +86,7 @@ class Spectrum:
             if bool(xp.any(descending < 0)):
                 raise ValueError("s must not be negative")
             unit = xp.ones_like(descending[..., 0])
-        return cls((*expected[:-1], m, n), descending, unit, storage_eps(s), False)
+        return Spectrum((*expected[:-1], m, n), descending, unit, storage_eps(s), False)
 
     def __repr__(self) -> str:
         return f"Spectrum(shape={self.shape}, singular_values={self.singular_values!r})"
@@ -111,20 +115,25 @@ class Spectrum:
         return clip(floor, low=self._inherited_floor) if self._inherited_floor else floor
 
 
+@through_numpy
 def spectrum(w: Any, /) -> Spectrum:
     """The `Spectrum` of a matrix, or of each matrix in an array of shape (..., m, n).
 
     >>> spectrum([[3, 0], [0, 4]]).singular_values
     array([4., 3.])
     """
+    return as_spectrum(w)
+
+
+def as_spectrum(w: Any, large_only: bool = False) -> Spectrum:
     if isinstance(w, Spectrum):
         return w
-    return spectrum_of(as_matrices(w, "w", sparse=True, dask=True), "w")
+    return spectrum_of(as_matrices(w, "w", sparse=True, dask=True), "w", large_only)
 
 
-def spectrum_of(x: Array, name: str) -> Spectrum:
+def spectrum_of(x: Array, name: str, large_only: bool = False) -> Spectrum:
     with computing_on(x):
-        scaled, unit = scaled_singular_values(x, name)
+        scaled, unit = scaled_singular_values(x, name, large_only)
     return Spectrum(tuple(x.shape), scaled, unit, storage_eps(x), is_complex(x))
 
 
