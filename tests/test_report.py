@@ -144,3 +144,7 @@ def test_wide_and_combining_characters_keep_the_columns():
     for name, narrow in names.items():
         table = table.replace(name, narrow)
     assert len(set(map(len, table.splitlines()))) == 1
+
+
+def test_the_repr_points_to_the_table(report):
+    assert repr(report) == "Report(rows: 2, skipped: 1; print it for the table)"

@@ -1,5 +1,8 @@
 """`Factorization` and `RankPath`."""
 
+import re
+from dataclasses import fields
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -58,3 +61,24 @@ def test_a_path_prints_as_a_table(path):
     assert lines[1] == ["lam", "rank", "loss", "energy"]
     assert lines[3] == ["0.5", "2", "0.5", "95.24%"]
     assert len(repr(rw.rank_path(np.diag(np.arange(100.0)))).splitlines()) == 23
+
+
+def test_select_without_a_bound_takes_the_lowest_rank(path):
+    assert path.select(max_loss=np.inf).rank == 0
+    with pytest.raises(ValueError, match="max_loss"):
+        path.select(max_loss=np.nan)
+    with pytest.raises(ValueError, match="no stages"):
+        path[:0].select(max_loss=1)
+
+
+def test_only_an_exact_fit_prints_as_all_the_energy():
+    x = np.diag([1000.0, 1])
+    assert " >99.99% of the energy" in repr(rw.factorize(x, rank=1))
+    assert " 100.00% of the energy" in repr(rw.factorize(x, rank=2))
+    assert repr(rw.rank_path(x, [1])).split()[2:4] == ["1", "stage"]
+    assert repr(rw.rank_path(x, [1])).endswith(" >99.99%")
+
+
+@pytest.mark.parametrize("result", [rw.Factorization, rw.Report])
+def test_help_explains_every_field(result):
+    assert {field.name for field in fields(result)} <= set(re.findall(r"\w+", result.__doc__))

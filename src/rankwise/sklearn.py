@@ -44,6 +44,11 @@ class AdaptiveSVD(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
 
     Fitting sets `n_components_`, `rank_`, `components_`, `singular_values_`,
     `explained_variance_ratio_` and `mean_`.
+
+    >>> rng = np.random.default_rng(0)
+    >>> X = rng.normal(size=(200, 3)) @ rng.normal(size=(3, 40)) + rng.normal(size=(200, 40))
+    >>> AdaptiveSVD().fit_transform(X).shape
+    (200, 3)
     """
 
     def __init__(

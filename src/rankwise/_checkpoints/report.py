@@ -26,12 +26,15 @@ _NOT_TEXT = re.compile(r"\s*[-=+@].*|[\d.][\d.,:/eE+-]*")
 
 @dataclass(frozen=True, repr=False)
 class Report:
-    """A row for each matrix, and a reason for each other tensor. `print` shows the table."""
+    """A row for each matrix, and a reason for each other tensor. `print` shows the table.
+
+    rows     dicts of `name`, `shape`, the keys of `measure`, `dtype` and `read_as`, in natural
+             layer order; of an update, also `relative_norm` and `near_rounding`
+    skipped  dicts of `name` and `reason`
+    """
 
     rows: list[Row]
-    """`name`, `shape`, the keys of `measure`, `dtype` and `read_as`, in natural layer order."""
     skipped: list[dict[str, str]]
-    """`name` and `reason`."""
 
     @classmethod
     def combine(cls, reports: Mapping[Any, "Report"], /) -> Self:
@@ -93,7 +96,9 @@ class Report:
         return render(self.rows, self.skipped)
 
     def __repr__(self) -> str:
-        return f"Report(rows: {len(self.rows)}, skipped: {len(self.skipped)})"
+        return (
+            f"Report(rows: {len(self.rows)}, skipped: {len(self.skipped)}; print it for the table)"
+        )
 
 
 def _label(key: Any, inner: Any) -> str | float:

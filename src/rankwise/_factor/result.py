@@ -1,59 +1,64 @@
 """What the solvers return."""
 
+import math
 import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, fields
 from typing import Any, Self, overload
 
+import numpy as np
+
 from .._arrays.backend import Array, as_result, computing_on, namespace
-from .._arrays.intake import as_indices, as_number
-from .._arrays.observed import products
+from .._arrays.dtypes import cast, working_dtype
+from .._arrays.intake import as_indices, as_number, as_real_matrix, check_together
+from .._arrays.observed import masked_as_nan, products
 from .storage import read_fields, write_fields
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Factorization:
-    """x as u v^T, with the active pairs only, each balanced.
+    """x as u v^T, with the active pairs only, each balanced. `to_dense()` is that matrix.
+
+    u, v       shapes (m, rank) and (n, rank)
+    lam, mu    the penalty on the number of pairs, and the ridge penalty
+    loss       |x - u v^T|_F^2 / 2
+    objective  loss + mu (|u|_F^2 + |v|_F^2) / 2 + 2 lam rank
+    energy     the share of |x|_F^2 that u v^T explains: 1 - 2 loss / |x|_F^2
+    converged  whether the solver met its tolerance
+    set_by     what set the rank, in words
 
     From `complete`, x_ij is (u_i . v_j + row_offsets_i) col_scales_j + col_offsets_j, without the
     terms that are None. Its errors are over the observed entries, each divided by its scale.
+
+    row_offsets     shape (m,)
+    col_offsets     shape (n,); they include the mean
+    col_scales      shape (n,), with a geometric mean of 1
+    held_out_error  the root-mean-square error on the held-out entries, before they joined the fit
+    empty_rows      the positions of rows with no observed entry; each is predicted as the mean row
+    empty_cols      the same for the columns
+    path            the stages that were compared, fitted without the held-out entries; not saved
     """
 
     u: Array
-    """Shape (m, rank)."""
     v: Array
-    """Shape (n, rank)."""
     lam: float
-    """The penalty on the number of pairs."""
     mu: float
-    """The ridge penalty."""
     loss: float
-    """|x - u v^T|_F^2 / 2."""
     objective: float
-    """loss + mu (|u|_F^2 + |v|_F^2) / 2 + 2 lam rank."""
     energy: float
-    """The share of |x|_F^2 that u v^T explains: 1 - 2 loss / |x|_F^2."""
     converged: bool
-    """Whether the solver met its tolerance."""
     set_by: str
-    """What set the rank, in words."""
     row_offsets: Array = None
-    """Shape (m,)."""
     col_offsets: Array = None
-    """Shape (n,). They include the mean."""
     col_scales: Array = None
-    """Shape (n,), with a geometric mean of 1."""
     held_out_error: float | None = None
-    """The root-mean-square error on the held-out entries, before they joined the fit."""
     empty_rows: Array = None
-    """The positions of the rows with no observed entry. Each is predicted as the mean row."""
     empty_cols: Array = None
-    """The same for the columns."""
     path: "RankPath | None" = None
-    """The stages that `complete` chose from, fitted without the held-out entries. Not saved."""
 
     @property
     def rank(self) -> int:
+        """The number of pairs."""
         return int(self.u.shape[1])
 
     @property
@@ -83,6 +88,53 @@ class Factorization:
                 entries, lambda a: xp.take(a, rows), lambda a: xp.take(a, cols)
             )
             return as_result(xp.reshape(entries, shape))
+
+    def fill(self, x: Any, /) -> Any:
+        """A copy of the dense x that was fitted, with a prediction for each missing entry.
+
+        Observed entries are kept, and a column without any stays missing. A pandas data frame
+        keeps its labels. If only its `select_dtypes("number")` was fitted, it keeps its other
+        columns as well.
+
+        >>> from rankwise import complete
+        >>> x = np.outer([1.0, 2, 3, 4, 5, 6], [1, 2, 3, 4, 5])
+        >>> x[2, 1] = np.nan
+        >>> complete(x, rank=1, mu=0, offsets="none").fill(x)[2].round(3)
+        array([ 3.,  6.,  9., 12., 15.])
+        """
+        if hasattr(x, "select_dtypes"):
+            return self._filled_frame(x)
+        x = as_real_matrix(masked_as_nan(x), "x")
+        if tuple(x.shape) != self.shape:
+            raise ValueError(f"x has shape {tuple(x.shape)}, but the fit has {self.shape}")
+        check_together(x, self.u, ("x", "the factors"))
+        with computing_on(x):
+            xp, x = namespace(x), cast(x, working_dtype(x))
+            missing = xp.isnan(x)
+            holes = missing & ~xp.all(missing, axis=0)
+            return xp.where(holes, cast(self.to_dense(), x.dtype), x)
+
+    def _filled_frame(self, frame: Any) -> Any:
+        """Columns go by position, since their labels may repeat."""
+        fitted = frame.set_axis(range(frame.shape[1]), axis=1)
+        if fitted.shape != self.shape:
+            fitted = fitted.select_dtypes("number")
+        if fitted.shape != self.shape:
+            raise ValueError(
+                f"the numbers of x have shape {fitted.shape}, but the fit has {self.shape}"
+            )
+        values, filled = self.fill(as_real_matrix(fitted, "x")), frame.copy()
+        for (position, column), new in zip(fitted.items(), values.T, strict=True):
+            if 0 < column.count() < len(column):
+                if column.dtype.kind in "iu" and np.max(np.abs(new)) >= 2**53:
+                    raise ValueError(
+                        f"column {frame.columns[position]!r} holds integers that a float would "
+                        "round; leave it out of the fit and of x"
+                    )
+                filled.isetitem(position, new)
+                if column.dtype.kind == "f":
+                    filled.isetitem(position, filled.iloc[:, position].astype(column.dtype))
+        return filled
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a safetensors file. An existing file is replaced whole or not at all."""
@@ -122,32 +174,41 @@ class Factorization:
         m, n = self.shape
         return (
             f"Factorization({m} x {n}, rank {self.rank} set by {self.set_by}, "
-            f"{self.energy:.2%} of the energy kept, loss {self.loss:.6g}"
+            f"{_percent(self.energy)} of the energy kept, loss {self.loss:.6g}"
             f"{''.join(f', {note}' for note in self._notes())})"
         )
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class RankPath(Sequence[Factorization]):
-    """One `Factorization` for each lam, in rising order of lam. The rank never rises."""
+    """One `Factorization` for each lam, in rising order of lam. The rank never rises.
+
+    It is a sequence of them, and prints as a table.
+    """
 
     _stages: tuple[Factorization, ...]
 
     @property
     def lambdas(self) -> list[float]:
+        """The lam of each stage."""
         return [stage.lam for stage in self]
 
     @property
     def ranks(self) -> list[int]:
+        """The rank of each stage."""
         return [stage.rank for stage in self]
 
     @property
     def losses(self) -> list[float]:
+        """The loss of each stage."""
         return [stage.loss for stage in self]
 
     def select(self, *, max_loss: float) -> Factorization:
         """The stage of lowest rank whose loss is at most `max_loss`; of several, the best fit."""
-        max_loss = as_number(max_loss, "max_loss")
+        if not (isinstance(max_loss, float | np.floating) and max_loss == math.inf):
+            max_loss = as_number(max_loss, "max_loss")
+        if not self:
+            raise ValueError("the path has no stages")
         within = [stage for stage in self if stage.loss <= max_loss]
         if not within:
             raise ValueError(
@@ -170,7 +231,7 @@ class RankPath(Sequence[Factorization]):
 
     def __repr__(self) -> str:
         lines = [
-            f"{stage.lam:>12.5g}{stage.rank:>7}{stage.loss:>13.6g}{stage.energy:>9.2%}"
+            f"{stage.lam:>12.5g}{stage.rank:>7}{stage.loss:>13.6g}{_percent(stage.energy):>9}"
             f"{_remark(stage)}"
             for stage in self
         ]
@@ -179,7 +240,13 @@ class RankPath(Sequence[Factorization]):
         heading = f"{'lam':>12}{'rank':>7}{'loss':>13}{'energy':>9}"
         if any(stage.held_out_error is not None for stage in self):
             heading += f"{'mu':>12}{'held-out error':>16}"
-        return "\n".join([f"RankPath of {len(self)} stages", heading, *lines])
+        title = f"RankPath of {len(self)} stage{'' if len(self) == 1 else 's'}"
+        return "\n".join([title, heading, *lines])
+
+
+def _percent(energy: float) -> str:
+    """A large mean holds nearly all the energy, and that is not yet an exact fit."""
+    return ">99.99%" if 0.9999 < energy < 1 - 1e-10 else f"{energy:.2%}"
 
 
 def _remark(stage: Factorization) -> str:
