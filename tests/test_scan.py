@@ -348,3 +348,16 @@ def test_little_memory_means_fewer_workers(watched, monkeypatch):
     monkeypatch.setattr(workers, "total_memory", lambda: 3 * 2**20)
     assert len(rw.scan(tensors).rows) == 4
     assert {worker for _, worker in seen} == {"rankwise_0"}
+
+
+@pytest.mark.parametrize("shape", [(3, 3, 8, 16), (7, 7, 16, 3), (1, 1, 8, 16), (5, 8, 32)])
+def test_a_haiku_kernel_has_its_outputs_last(rng, shape):
+    w = rng.normal(size=shape)
+    [row] = rw.scan({"net/~/conv_0": {"w": w}}).rows
+    expected = w.reshape(-1, shape[-1]).T
+    assert row["shape"] == expected.shape
+    assert row["spectral_norm"] == pytest.approx(np.linalg.norm(expected, 2))
+
+
+def test_a_pytorch_kernel_named_w_has_its_outputs_first():
+    assert rw.scan({"conv.w": np.ones((16, 8, 3, 3))}).rows[0]["shape"] == (16, 72)

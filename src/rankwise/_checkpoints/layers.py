@@ -190,7 +190,7 @@ def _weights(tensor: Tensor) -> Iterator[Weight]:
     elif axis is None and _is_stack(name, shape):
         for i in range(shape[0]):
             yield Weight(f"{name}[{i}]", (shape[1], shape[2]), tensor, f"slice of {stored}", i)
-    elif _OUTPUTS_LAST.search(dotted(name)):
+    elif _OUTPUTS_LAST.search(dotted(name)) or (axis is None and _is_haiku_kernel(name, shape)):
         rows = next(side for side in reversed(shape) if side > 1)  # depthwise ends in 1
         matrix = rows, math.prod(shape) // rows
         read_as = f"convolution {stored}, last axis x the rest"
@@ -200,6 +200,12 @@ def _weights(tensor: Tensor) -> Iterator[Weight]:
         read_as = f"convolution {stored}, {axis or 'first axis'} x the rest"
         read_as = read_as if shape[0] > 1 else f"matrix stored as {stored}"
         yield Weight(name, (rows, math.prod(shape) // rows), tensor, read_as)
+
+
+def _is_haiku_kernel(name: str, shape: tuple[int, ...]) -> bool:
+    """Haiku calls it `w`, as anyone might, so the short axes of the window must come first too."""
+    is_kernel = _leaf(name) == "w" and (len(shape) > 3 or "conv" in name.lower())
+    return is_kernel and max(shape[:-2]) < max(shape[2:])
 
 
 def _is_stack(name: str, shape: tuple[int, ...]) -> bool:
