@@ -176,3 +176,31 @@ def test_a_live_convolution_is_paired_with_its_stored_kernel(torch):
     for ours, base, change in [(model, stored, 0.5), (stored, model, 1)]:
         [row] = rw.scan(ours, minus=base).rows
         assert (row["shape"], row["relative_norm"]) == ((16, 128), pytest.approx(change))
+
+
+def summary(tuned, base):
+    return " ".join(str(rw.scan(tuned, minus=base)).partition("\n\n")[2].split())
+
+
+@pytest.mark.parametrize("dtype", [np.float32, ml_dtypes.bfloat16])
+def test_the_summary_says_which_layers_changed_and_at_what_rank(rng, dtype):
+    names = [f"h.{i}.{kind}" for i in range(3) for kind in ("k", "mlp", "out", "q", "v")]
+    base = {name: rng.normal(size=(120, 100)).astype(np.float32) for name in names}
+    tuned = {}
+    for name, w in base.items():
+        rank = {"q": 4, "v": 8}.get(name[-1], 0)
+        update = rng.normal(size=(120, rank)) @ rng.normal(size=(rank, 100)) / 10
+        tuned[name] = (w + update).astype(dtype)
+    text = summary(tuned, base)
+    rest = "Unchanged" if dtype is np.float32 else "no more than rounding, as by a cast"
+    assert f"{rest}: h.0.k and 8 more. - Changed: 6 of 15, in h.*.q, h.*.v." in text
+    assert "above its noise: 4 to 8 (h.0.v), median 4." in text
+    assert "unlike noise" not in text
+
+
+def test_an_update_without_a_bulk_has_a_rough_count(rng):
+    base = rng.normal(size=(200, 200))
+    heavy = reference.with_spectrum(rng, base.shape, 1 / np.arange(1, 201))
+    assert "In 1 of 1 the bulk is unlike noise" in summary({"w": base + heavy}, {"w": base})
+    noise = summary({"w": base + rng.normal(size=base.shape)}, {"w": base})
+    assert "0 in every changed matrix. - Changed most" in noise

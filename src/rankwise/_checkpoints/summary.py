@@ -4,11 +4,12 @@ import math
 from collections import Counter
 from collections.abc import Iterator
 from operator import itemgetter
-from statistics import median
+from statistics import median, median_low
 
 from .jobs import ONLY_IN_BASE, Row
 from .layers import BIAS, SCALES, VECTOR
 from .lora import DORA, UNSCALED, rank_in
+from .names import kind_and_depth
 from .tensors import BUFFER, OPTIMIZER, TIED
 
 _ROUTINE = {
@@ -21,6 +22,7 @@ _ROUTINE = {
     ONLY_IN_BASE: ("matrix that only the base has", "matrices that only the base has"),
 }
 _MOST_REASONS = 5
+_MOST_KINDS = 4
 _POOR_FIT = 0.1  # of mp_ks; noise of 100 eigenvalues or more stays under it
 
 
@@ -46,8 +48,9 @@ def summarise(rows: list[Row], skipped: list[Row], names: dict[str, str]) -> Ite
     is_update = any("near_rounding" in row for row in rows)
     if zero := [row for row in rows if row["hard_rank"] == 0]:
         yield f"- {'Unchanged' if is_update else 'All zero'}: {_some(zero)}."
+    total = len(rows)
     if rows := [row for row in rows if row["hard_rank"]]:
-        yield from _of_updates(rows) if is_update else _of_weights(rows)
+        yield from _of_updates(rows, total) if is_update else _of_weights(rows)
     if len(_dense(rows)) < len(rows):
         yield "- The spikes of a LoRA product only echo its rank; read stable and effective rank."
 
@@ -71,11 +74,7 @@ def _of_weights(rows: list[Row]) -> Iterator[str]:
     dense = _dense(rows)
     if deficient := [row for row in dense if 2 * row["hard_rank"] < min(row["shape"])]:
         yield f"- Under half of full rank: {_some(deficient)}."
-    if poor := [row for row in dense if row["mp_ks"] > _POOR_FIT and min(row["shape"]) >= 100]:
-        yield (
-            f"- In {len(poor)} of {len(rows)} the bulk is unlike noise (mp_ks above {_POOR_FIT}), "
-            "so the spike count is rough."
-        )
+    yield from _poor_fits(dense, len(rows))
     fitted = [row for row in rows if not math.isnan(row["pl_alpha"])]
     if len(fitted) > 1:
         alphas = sorted(fitted, key=itemgetter("pl_alpha"))
@@ -86,14 +85,29 @@ def _of_weights(rows: list[Row]) -> Iterator[str]:
         yield f"- Tail too short to fit alpha: {_some(short)}."
 
 
-def _of_updates(rows: list[Row]) -> Iterator[str]:
-    if dense := _dense(rows):
+def _poor_fits(rows: list[Row], total: int) -> Iterator[str]:
+    if poor := [row for row in rows if row["mp_ks"] > _POOR_FIT and min(row["shape"]) >= 100]:
+        yield (
+            f"- In {len(poor)} of {total} the bulk is unlike noise (mp_ks above {_POOR_FIT}), "
+            "so the spike count is rough."
+        )
+
+
+def _of_updates(rows: list[Row], total: int) -> Iterator[str]:
+    """`rows` are the updates that are not zero, of `total` in all."""
+    if faint := [row for row in rows if _is_within_rounding(row)]:
+        yield f"- Changed by no more than rounding, as by a cast: {_some(faint)}."
+    changed = [row for row in rows if not _is_within_rounding(row)]
+    if 0 < len(changed) < total:
+        yield f"- Changed: {len(changed)} of {total}, in {_places(changed)}."
+    if dense := _dense(changed):
         top = max(dense, key=itemgetter("mp_spikes"))
         spikes = [row["mp_spikes"] for row in dense]
-        counts = f"median {median(spikes):g}, most {spike_count(top)} ({top['name']})"
+        counts = f"{min(spikes)} to {spike_count(top)} ({top['name']}), median {median_low(spikes)}"
         counts = f"{spike_count(top)} in every changed matrix" if len(set(spikes)) == 1 else counts
         yield f"- Spikes, the directions of an update above its noise: {counts}."
-    if sized := [row for row in rows if not math.isnan(row["relative_norm"])]:
+        yield from _poor_fits([row for row in dense if row["mp_sigma"] > 0], len(changed))
+    if sized := [row for row in changed if not math.isnan(row["relative_norm"])]:
         most = max(sized, key=itemgetter("relative_norm"))
         yield f"- Changed most: {most['name']}, by {percent(most['relative_norm'])} of its norm."
     if rounded := [row for row in rows if row["near_rounding"]]:
@@ -101,6 +115,19 @@ def _of_updates(rows: list[Row]) -> Iterator[str]:
             f"~ Near the rounding of the stored weights: {len(rounded)} of {len(rows)}. Hard and "
             "effective rank count that rounding, and weak directions are lost in it; read spikes."
         )
+
+
+def _is_within_rounding(row: Row) -> bool:
+    return bool(row["near_rounding"] and row["mp_sigma"] == 0 and row["mp_spikes"] == 0)
+
+
+def _places(rows: list[Row]) -> str:
+    """Their names if they are few, and otherwise their kinds."""
+    places = [row["name"] for row in rows]
+    if len(places) > _MOST_KINDS:
+        places = list(dict.fromkeys(kind_and_depth(name)[0] for name in places))
+    rest = len(places) - _MOST_KINDS
+    return ", ".join(places[:_MOST_KINDS]) + (f" and {rest} more" if rest > 0 else "")
 
 
 def spike_count(row: Row) -> str:
