@@ -122,3 +122,12 @@ def test_steps_label_the_checkpoints():
     report = rw.scan(blocks({"h.0.q": 1}))
     ax = plot.by_checkpoint(rw.Report.combine({200: report, 1000: report}))
     assert [label.get_text() for label in ax.get_xticklabels()] == ["200", "1000"]
+
+
+def test_a_heading_of_the_table_names_its_metric():
+    base = blocks({"h.0.q": 4, "h.1.q": 1})
+    report = rw.scan(blocks({"h.0.q": 5, "h.1.q": 5}), minus=base)
+    assert_allclose(plot.by_depth(report, "change").lines[0].get_ydata(), [0.5, 2])
+    assert_allclose(plot.by_depth(report, "hard").lines[0].get_ydata(), [1, 4])
+    with pytest.raises(ValueError, match="change is measured against a base"):
+        plot.by_depth(rw.scan(base), "change")

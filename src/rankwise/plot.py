@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from ._arrays.backend import to_host
-from ._checkpoints.figures import FIGURE, check_metric, matplotlib
+from ._checkpoints.figures import FIGURE, as_metric, matplotlib
 from ._checkpoints.jobs import Row
 from ._checkpoints.names import kind_and_depth, matches, printable, shorten
 from ._checkpoints.report import Report
@@ -97,10 +97,11 @@ def by_depth(
 ) -> Any:
     """A metric against the block number, one line for each kind of layer.
 
-    Matrices outside the numbered blocks, such as embeddings, are left out. Experts give their
-    median. Several sources differ by the style of their lines.
+    `metric` is a key of the rows or a heading of the table, and `include` and `exclude` are
+    patterns as in `scan`. Matrices outside the numbered blocks, such as embeddings, are left out.
+    Experts give their median. Several sources differ by the style of their lines.
     """
-    rows = _select(report, metric, include, exclude)
+    metric, rows = _select(report, metric, include, exclude)
     places = [kind_and_depth(row["name"]) for row in rows]
     depths = sorted({depth for _, depth in places if depth})
     if not depths:
@@ -129,8 +130,12 @@ def by_checkpoint(
     title: str | None = None,
     ax: Any = None,
 ) -> Any:
-    """A metric against the source, one line for each kind of layer: its median over the blocks."""
-    rows = _select(report, metric, include, exclude)
+    """A metric against the source, one line for each kind of layer: its median over the blocks.
+
+    The report comes from a scan of several sources, or from `Report.combine`. The other arguments
+    are those of `by_depth`.
+    """
+    metric, rows = _select(report, metric, include, exclude)
     if any("source" not in row for row in rows):
         raise ValueError("a plot by checkpoint needs a report of several sources")
     position = {source: i for i, source in enumerate(dict.fromkeys(row["source"] for row in rows))}
@@ -195,7 +200,10 @@ def _mark_rounding(ax: Any, values: Spectrum, e: Any) -> None:
         ax.set_xlim(left, right)
 
 
-def _select(report: Report, metric: str, include: Patterns, exclude: Patterns) -> list[Row]:
+def _select(
+    report: Report, metric: str, include: Patterns, exclude: Patterns
+) -> tuple[str, list[Row]]:
+    """The key of the metric, and the rows to draw."""
     if not isinstance(report, Report):
         raise TypeError(f"report must come from scan, not be {type(report).__name__}")
     include, exclude = as_patterns(include, "include"), as_patterns(exclude, "exclude")
@@ -206,10 +214,11 @@ def _select(report: Report, metric: str, include: Patterns, exclude: Patterns) -
     ]
     if not rows:
         raise ValueError("nothing to plot: no row is selected")
+    if not any(isinstance(row.get(metric), (int, float)) for row in rows):
+        metric = as_metric(metric, has_base=any("relative_norm" in row for row in rows))
     if not all(isinstance(row.get(metric), (int, float)) for row in rows):
-        check_metric(metric, has_base=False)
         raise ValueError(f"not every row holds {metric}")
-    return rows
+    return metric, rows
 
 
 def _label(metric: str, rows: list[Row]) -> str:

@@ -10,7 +10,7 @@ from .jobs import Row
 from .names import printable, shorten, width_of
 from .summary import percent, spike_count, summarise
 
-_HEADINGS = {
+HEADINGS = {
     "shape": "shape",
     "stable_rank": "stable",
     "effective_rank": "effective",
@@ -46,7 +46,7 @@ def render(rows: list[Row], skipped: list[Row], tables: bool = True) -> str:
 def _table(rows: list[Row], short: dict[str, str], width: int) -> Iterator[str]:
     """Long names narrow the gaps, and then go under headings. A name is never cut."""
     keys = _UPDATES if "near_rounding" in rows[0] else _WEIGHTS
-    columns = [[_HEADINGS[key], *(_cell(row, key) for row in rows)] for key in keys]
+    columns = [[HEADINGS[key], *(_cell(row, key) for row in rows)] for key in keys]
     sizes = [max(map(len, cells)) for cells in columns]
     names = ["name", *(printable(short[row["name"]]) for row in rows)]
     gap = 2 if max(map(width_of, names)) + sum(sizes) + 2 * len(keys) <= width else 1

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from .. import plot
-from .._checkpoints.figures import FIGURE, check_metric, matplotlib
+from .._checkpoints.figures import FIGURE, as_metric, matplotlib
 from .._checkpoints.folders import INDEX
 from .._checkpoints.jobs import Job
 from .._checkpoints.names import first_line
@@ -20,7 +20,7 @@ from .terminal import ending_at_ctrl_c
 
 def plot_report(args: argparse.Namespace) -> None:
     ax = _detached_axes(args.output)
-    check_metric(args.metric, has_base=args.minus is not None or _is_saved(args.sources[0]))
+    as_metric(args.metric, has_base=args.minus is not None or _is_saved(args.sources[0]))
     if not any(map(_is_saved, args.sources)):
         with ending_at_ctrl_c():
             report = planned(args).run("cpu", None, sys.stderr.isatty())
