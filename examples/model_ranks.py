@@ -29,10 +29,12 @@ def report(file, layer):
     names = [row["name"] for row in rows]
     if not names or (layer and layer not in names):
         raise ValueError(f"{file} has no weight matrix {layer or 'at all'}")
-    print(f"{'matrix':34}{'shape':>12}{'stable':>8}{'effective':>10}{'hard':>6}{'MP soft':>9}")
+    width = max(len(json.dumps(name)) for name in [*names, "matrix"])
+    print(f"{'matrix':{width}}{'shape':>12}{'stable':>8}{'effective':>10}{'hard':>6}{'MP soft':>9}")
     for row in rows:
         name, shape = json.dumps(row["name"])[1:-1], "{} x {}".format(*row["shape"])
-        print(f"{name:34}{shape:>12}" + "{:8.1f}{:10.1f}{:6}{:9.3f}".format(*map(row.get, RANKS)))
+        ranks = "{:8.1f}{:10.1f}{:6}{:9.3f}".format(*map(row.get, RANKS))
+        print(f"{name:{width}}{shape:>12}{ranks}")
 
     layer = layer or names[len(names) // 2]
     with safe_open(file, framework="numpy") as tensors:
