@@ -74,3 +74,16 @@ def machine() -> str:
         f"Python {platform.python_version()}, NumPy {np.__version__} "
         f"({blas['internal_api']}, {blas.get('architecture', 'default')} kernels)"
     )
+
+
+def typical_seconds(run: Callable, budget=0.02) -> float:
+    """The median of as many calls as fit in the budget, after a first that may warm caches."""
+    times, deadline = [], time.perf_counter() + budget
+    while not times or time.perf_counter() < deadline or (len(times) < 2 and times[0] < 0.2):
+        start = time.perf_counter()
+        run()
+        times.append(time.perf_counter() - start)
+    return statistics.median(times[1:] or times)
+
+
+Table = None

@@ -1,4 +1,12 @@
-"""Measure how many directions of a matrix carry signal, and factor it at that rank."""
+"""Measure how many directions of a matrix carry signal, and factor it at that rank.
+
+measure(w)                   every rank of a matrix, and the fits to its spectrum
+scan(model, minus=base)      the same for each layer, or for what fine-tuning changed
+factorize(x, shrink=True)    the signal in x without its noise; `.to_dense()` is the matrix
+complete(x).fill(x)          x with its missing entries filled
+
+Plots are in `rankwise.plot`, and estimators in `rankwise.sklearn`.
+"""
 
 from importlib import import_module
 from typing import TYPE_CHECKING
@@ -50,6 +58,8 @@ else:
     __all__ = sorted(name for names in _MODULES.values() for name in names)
 
     def __getattr__(name: str) -> object:
+        if name in ("plot", "sklearn"):
+            return import_module(f".{name}", __name__)
         for module, names in _MODULES.items():
             if name in names:
                 return globals().setdefault(name, getattr(import_module(module, __name__), name))

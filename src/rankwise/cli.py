@@ -113,7 +113,11 @@ def _parser() -> argparse.ArgumentParser:
         kind = _command(kinds, name, text, run=_plot, draw=draw)
         source_help = f"a saved JSON report, or {_SOURCE}"
         kind.add_argument("sources", nargs="+", metavar="SOURCE", help=source_help)
-        kind.add_argument("--metric", default="stable_rank", help="default: %(default)s")
+        kind.add_argument(
+            "--metric",
+            default="stable_rank",
+            help="a column of the table, or a key of measure (default: %(default)s)",
+        )
         _add_selection(kind)
     for name, (draw, text) in _MATRIX_PLOTS.items():
         kind = _command(kinds, name, text, run=_plot, draw=draw)
@@ -132,7 +136,9 @@ def _command(commands: Any, name: str, text: str, **defaults: Any) -> argparse.A
 
 
 def _add_base(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--minus", metavar="BASE", help="measure the update W - W_base")
+    parser.add_argument(
+        "--minus", metavar="BASE", help="measure the update W - W_base: what fine-tuning changed"
+    )
 
 
 def _add_selection(parser: argparse.ArgumentParser) -> None:

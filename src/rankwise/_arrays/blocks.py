@@ -8,14 +8,18 @@ from functools import partial, reduce
 from itertools import product, starmap
 from typing import TypeVar
 
-from .backend import Array, DType, as_result, computing_on, is_on_cpu, like, namespace, uses_kernel
+import numpy as np
+
+from .backend import Array, DType, as_result, is_on_cpu, like, namespace, uses_kernel
 from .chunked import Chunked
 from .threads import core_count, single_threaded_blas
 
+Part = TypeVar("Part")
 Value = TypeVar("Value")
 
 _HOST_BLOCK = 2**18  # entries: stays in cache
 _DEVICE_BLOCK = 2**24  # entries: keeps an accelerator busy
+_NARROW = 256  # columns
 _ONE_CORE_ENTRIES = 2**22  # of a matrix that every core can hold a copy of
 
 
@@ -47,6 +51,8 @@ def fold_rows(
     """
     if isinstance(x, Chunked):
         return x.fold(partial(_fold_here, work, combine, min_rows), combine, along)
+    if x.shape[-2] <= min_rows or math.prod(x.shape[-2:]) <= _HOST_BLOCK:
+        return work(x[..., :, :], *along)
     return _fold_here(work, combine, min_rows, x, *along)
 
 
@@ -57,8 +63,15 @@ def _fold_here(
     x: Array,
     *along: Array,
 ) -> Value:
-    blocks = ((x[..., rows, :], *(a[rows, ...] for a in along)) for rows in row_spans(x, min_rows))
-    return reduce(combine, starmap(work, blocks))
+    def fold(parts: list[slice]) -> Value:
+        blocks = ((x[..., rows, :], *(a[rows, ...] for a in along)) for rows in parts)
+        return reduce(combine, starmap(work, blocks))
+
+    parts = list(row_spans(x, min_rows))
+    if len(parts) < 4 or not (uses_kernel(x) and x.shape[-1] <= _NARROW) or core_count() == 1:
+        return fold(parts)
+    shares = spans(len(parts), max(-(-len(parts) // core_count()), 2))
+    return reduce(combine, _on_cores(fold, [parts[share] for share in shares]))
 
 
 def each_matrix(x: Array) -> Iterator[Array]:
@@ -69,19 +82,24 @@ def each_matrix(x: Array) -> Iterator[Array]:
 def map_matrices(
     work: Callable[[Array], Value], stack: Array, indices: Sequence[int | slice]
 ) -> list[Value]:
-    """`work(stack[index])` for each index. Small NumPy matrices get one core each, not one BLAS."""
-
-    def run(index: int | slice) -> Value:
-        with computing_on(stack):
-            return work(stack[index, ...])
-
+    """`work(stack[index])` for each index."""
     is_many = len(indices) >= min(core_count(), 8) > 1
-    if not (uses_kernel(stack) and is_many and math.prod(stack.shape[1:]) <= _ONE_CORE_ENTRIES):
-        return list(map(run, indices))
+    if uses_kernel(stack) and is_many and math.prod(stack.shape[1:]) <= _ONE_CORE_ENTRIES:
+        return _on_cores(lambda index: work(stack[index, ...]), indices)
+    return [work(stack[index, ...]) for index in indices]
+
+
+def _on_cores(work: Callable[[Part], Value], parts: Sequence[Part]) -> list[Value]:
+    """NumPy work that is too small for BLAS to share out well: a part for each core instead."""
+
+    def run(part: Part) -> Value:
+        with np.errstate(all="ignore"):
+            return work(part)
+
     with single_threaded_blas() as limit, ExitStack() as exits:
         pool = ThreadPoolExecutor(core_count() if limit else 1, "rankwise", limit)
         exits.callback(pool.shutdown, cancel_futures=True)
-        return list(pool.map(run, indices))
+        return list(pool.map(run, parts))
 
 
 def one_a_matrix(values: Sequence[float], x: Array, dtype: DType) -> Array:

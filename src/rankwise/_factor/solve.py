@@ -42,6 +42,9 @@ def factorize(
     `max_rank` caps the rank, and `mu` lowers each singular value by that much. With `shrink`,
     u v^T estimates the signal under the noise instead of fitting x. `progress` shows a bar.
 
+    To denoise, give `shrink=True` and take `to_dense()`. Without it, the fit is least squares in
+    the units of x, and favours the columns with the largest numbers.
+
     >>> factorize([[3, 0], [0, 1]], energy=0.85)
     Factorization(2 x 2, rank 1 set by energy=0.85, 90.00% of the energy kept, loss 0.5)
     """
@@ -112,6 +115,8 @@ def _signal(x: Array, matrix: Matrix) -> Signal:
 def _describe_signal(signal: Signal) -> str:
     if not signal.sigma:
         return "the exact rank of clean data"
+    if signal.rank == min(signal.shape) // 2:
+        return "the noise fit's limit, half of the spectrum (x may have more signal)"
     return "the noise level" + ("" if signal.rank else " (nothing stands out from it)")
 
 

@@ -1,8 +1,8 @@
 """Recover the small singular values that rounding hides in the Gram matrix G of a real, tall x.
 
 Beyond a gap in the spectrum they can be had for less than an SVD, by splitting off the invariant
-subspace on the smaller side of the gap. Each method gives the values, and a bound on the error of
-their squares.
+subspace on the smaller side of the gap. Each method gives values, and bounds the error of their
+squares.
 """
 
 import math
@@ -17,24 +17,33 @@ from .orthonormal import orthonormal
 from .reduce import ENOUGH_ROWS, gram, gram_values, in_wide_unit, svd_values
 
 
-def after_leading(
+def beyond_leading(
     x: Array, unit: Array | None, gram_matrix: Array, count: int, steps: int, blur: float
-) -> tuple[Array, float]:
-    """All but the `count` leading values, whose subspace this many products with G will find.
+) -> tuple[Array, float, float]:
+    """All values, if this many products with G find the subspace V of the `count` leading ones.
 
-    With Y = x V and Z = x - Y V^T, the rest are the roots of the Schur complement of Y^T Y in
+    With Y = x V and Z = x - Y V^T, the others are the roots of the Schur complement of Y^T Y in
     the Gram matrix of [Y, Z]. Its rounding is `blur` times |Z|^2, and no longer times s_1^2.
+    The errors are those of the leading squares and of the others.
     """
     xp, basis = namespace(gram_matrix), _random_columns(gram_matrix, count)
     for _ in range(steps):
         basis = orthonormal(gram_matrix @ basis)
-    joint = gram(x, unit, partial(_split, basis=basis))
-    coupling = joint[:count, count:]
-    tilt = solve_regular(joint[:count, :count], coupling)  # of V from the invariant subspace
-    leak = coupling.mT @ tilt
-    rest = gram_values(joint[count:, count:], leak)[: x.shape[1] - count]
-    size = rest[0] ** 2 + xp.linalg.trace(leak)
-    return rest, float((blur + 2 * xp.sum(tilt * tilt)) * size)
+    joint, others = gram(x, unit, partial(_split, basis=basis)), x.shape[1] - count
+    within, coupling, outside = joint[:count, :count], joint[:count, count:], joint[count:, count:]
+    leading = gram_values(within)
+    top = float(leading[0]) ** 2
+    if float(xp.linalg.trace(outside)) <= (16 * blur) ** 2 * top:  # under any rounding floor
+        return xp.concat([leading, like(np.zeros(others), leading)]), blur * top, 0.0
+    if not float(leading[-1]) ** 2 > 100 * blur * top:
+        return leading, math.inf, math.inf
+    tilt = solve_regular(within, coupling)  # of V from the invariant subspace
+    leak, blur = coupling.mT @ tilt, blur + 2 * float(xp.sum(tilt * tilt))
+    rest = gram_values(outside, less=leak)[:others]
+    if not bool(2 * rest[0] ** 2 < leading[-1] ** 2):
+        return leading, math.inf, math.inf
+    size = float(rest[0] ** 2 + xp.linalg.trace(leak))
+    return xp.concat([leading, rest]), blur * top, blur * size
 
 
 def _split(block: Array, basis: Array) -> Array:

@@ -9,6 +9,7 @@ from .._arrays.dtypes import cast
 from .._arrays.host import through_numpy
 from .._arrays.intake import as_number, as_numbers
 from .._arrays.scaling import ratio
+from .display import describe
 from .laws import MAX_ALPHA, MIN_ALPHA, bulk_cdf, bulk_edges, bulk_median, noise_edges
 from .spectrum import Spectrum, as_spectrum
 
@@ -22,22 +23,26 @@ _CORRECTIONS = 2
 _TOP_OVER_MEDIAN = 3
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class MPFit:
-    """A fitted Marchenko-Pastur law. Each field has shape (...), one value a matrix."""
+    """A fitted Marchenko-Pastur law. Each field has shape (...), one value a matrix.
+
+    sigma         the noise deviation of one entry
+    lower, upper  the edges of the bulk of eigenvalues, sigma^2 (1 -+ sqrt(M / N))^2
+    ks            the Kolmogorov-Smirnov distance of the bulk from the law; 1 if it is empty
+    spikes        the number of eigenvalues above what the noise explains
+    soft_rank     min(1, upper / e_1)
+    """
 
     sigma: Array
-    """The noise deviation of one entry."""
     lower: Array
-    """The lower edge of the bulk of eigenvalues, sigma^2 (1 - sqrt(M / N))^2."""
     upper: Array
-    """The upper edge, sigma^2 (1 + sqrt(M / N))^2."""
     ks: Array
-    """The Kolmogorov-Smirnov distance of the bulk from the law; 1 if the bulk is empty."""
     spikes: Array
-    """The number of eigenvalues above what the noise explains."""
     soft_rank: Array
-    """min(1, upper / e_1)."""
+
+    def __repr__(self) -> str:
+        return describe(self, vars(self))
 
 
 @through_numpy

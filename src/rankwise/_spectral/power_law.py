@@ -8,6 +8,7 @@ from .._arrays.backend import Array, as_result, computing_on, namespace
 from .._arrays.dtypes import cast
 from .._arrays.host import through_numpy
 from .._arrays.intake import as_count
+from .display import describe
 from .spectrum import Spectrum, as_spectrum
 
 MIN_TAIL = 10
@@ -16,23 +17,27 @@ _PROBES = 16  # points of a tail that give a lower bound on its distance
 _BATCH = 16  # tails whose distance is found at once
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class PowerLawFit:
     """The density e^-alpha, fitted to the eigenvalues e >= xmin. Each field has shape (...).
+
+    alpha      the exponent, 1 + n / sum(ln(e / xmin)); never clamped
+    xmin       the smallest eigenvalue of the tail
+    ks         the Kolmogorov-Smirnov distance of the tail from the law
+    tail_size  n, the number of eigenvalues in the tail
+    stderr     the standard error of alpha, (alpha - 1) / sqrt(n)
 
     Where the tail is too short to fit, `tail_size` is 0 and the other fields are NaN.
     """
 
     alpha: Array
-    """The exponent, 1 + n / sum(ln(e / xmin)). It is never clamped."""
     xmin: Array
-    """The smallest eigenvalue of the tail."""
     ks: Array
-    """The Kolmogorov-Smirnov distance of the tail from the law."""
     tail_size: Array
-    """n, the number of eigenvalues in the tail."""
     stderr: Array
-    """The standard error of alpha, (alpha - 1) / sqrt(n)."""
+
+    def __repr__(self) -> str:
+        return describe(self, vars(self))
 
 
 @through_numpy

@@ -15,7 +15,7 @@ from .._arrays.scaling import ratio
 from .._linalg.leading import top_value
 from .._linalg.matrix import Matrix
 from .._linalg.reduce import prefers_one_pass
-from .route import tolerance
+from .accuracy import tolerance
 from .spectrum import Spectrum, as_spectrum, spectrum_of
 
 _TOP_IS_CHEAPER = 320  # on the shorter side

@@ -11,6 +11,7 @@ from .._arrays.host import Exported, exported, through_numpy
 from .._arrays.intake import as_array, as_count, as_matrices, check_factors, check_finite
 from .._arrays.scaling import largest_entry, ratio, rounding_floor, unit_of
 from .._linalg.reduce import triangle
+from .display import describe
 from .route import scaled_singular_values
 
 
@@ -89,7 +90,7 @@ class Spectrum(Exported):
         return Spectrum((*expected[:-1], m, n), descending, unit, storage_eps(s), False)
 
     def __repr__(self) -> str:
-        return f"Spectrum(shape={self.shape}, singular_values={self.singular_values!r})"
+        return describe(self, {"shape": self.shape, "singular_values": self.singular_values})
 
     @property
     def _long_side(self) -> int:

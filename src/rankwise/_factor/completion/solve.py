@@ -50,6 +50,7 @@ def complete(
     most one of `lam` and `rank`; `max_rank` caps the rank. The fit may add `offsets`, for "both"
     rows and columns or the "columns" alone, and may `scale` the columns to one spread. Whatever
     is None is chosen on held-out entries, and the result is then refitted to all of them.
+    `complete(x).fill(x)` gives x back, an array or a data frame, with its holes filled.
 
     >>> rng = np.random.default_rng(0)
     >>> truth = rng.normal(size=(200, 3)) @ rng.normal(size=(3, 100))
