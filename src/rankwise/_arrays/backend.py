@@ -9,12 +9,14 @@ from typing import Any, TypeAlias
 import array_api_compat as compat
 import numpy as np
 
+from . import quick_numpy
+
 Array: TypeAlias = Any
 DType: TypeAlias = Any
 Namespace: TypeAlias = Any
 
 KERNEL_ARRAY = np.ndarray
-NUMPY: Namespace = np  # its own namespace is complete, and quicker than the wrapper
+NUMPY: Namespace = quick_numpy
 
 
 def uses_kernel(x: Array) -> bool:
@@ -29,7 +31,8 @@ def namespace(x: Array) -> Namespace:
 
 def _library(x: Array) -> Any:
     """The module that the namespace of x wraps."""
-    return sys.modules[namespace(x).__name__.removeprefix("array_api_compat.")]
+    xp = namespace(x)
+    return np if xp is quick_numpy else sys.modules[xp.__name__.removeprefix("array_api_compat.")]
 
 
 def placement(x: Array) -> str:
@@ -38,13 +41,13 @@ def placement(x: Array) -> str:
 
 
 def is_on_cpu(x: Array) -> bool:
-    return "cpu" in str(x.device).lower()
+    return type(x) is np.ndarray or "cpu" in str(x.device).lower()
 
 
 def has_float64(x: Array) -> bool:
     """Whether the device of x has float64. Apple's GPUs do not, nor does JAX by default."""
     xp = namespace(x)
-    if xp is np:
+    if xp is quick_numpy:
         return True
     return "float64" in xp.__array_namespace_info__().dtypes(device=x.device, kind="real floating")
 
@@ -61,6 +64,8 @@ def like(values: Any, x: Array, dtype: DType = None) -> Array:
 
 def to_host(x: Array) -> Any:
     """A few numbers as a NumPy array, for decisions. On a GPU this waits for the device."""
+    if type(x) is np.ndarray:
+        return x
     if compat.is_cupy_array(x):
         return x.get()
     if compat.is_torch_array(x):
@@ -120,7 +125,7 @@ def all_true(flags: Array) -> bool:
 
 def clip(x: Array, low: float | None = None, high: float | None = None) -> Array:
     """The library's own clip. The wrapper's uses boolean masks, which make a GPU wait."""
-    return _library(x).clip(x, low, high)
+    return (quick_numpy if namespace(x) is quick_numpy else _library(x)).clip(x, low, high)
 
 
 def sum_squares(x: Array) -> Array:
@@ -154,6 +159,13 @@ def matmul_for(x: Array) -> Callable[[Array, Array], Array]:
     return np.ndarray.dot if isinstance(x, np.ndarray) and x.size <= 4096 else operator.matmul
 
 
+def is_strided(x: Array) -> bool:
+    """Whether x is a NumPy array whose steps BLAS cannot follow, so that products copy or crawl."""
+    if type(x) is not np.ndarray or x.flags.forc:
+        return False
+    return min(x.strides[-2:]) != x.itemsize or not x.flags.aligned
+
+
 def is_row_major(x: Array) -> bool:
     """Whether the rows of a matrix lie together in memory, more than its columns do."""
     rows, columns = _strides(x)[-2:]
@@ -161,4 +173,6 @@ def is_row_major(x: Array) -> bool:
 
 
 def _strides(x: Array) -> tuple[int, ...]:
-    return x.stride() if compat.is_torch_array(x) else getattr(x, "strides", (1,) * x.ndim)
+    if hasattr(x, "strides"):
+        return x.strides
+    return x.stride() if compat.is_torch_array(x) else (1,) * x.ndim

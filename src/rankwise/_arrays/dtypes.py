@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .backend import Array, DType, Namespace, computing_on, has_float64, namespace
+from .backend import Array, DType, Namespace, computing_on, has_float64, is_strided, namespace
 from .sparse import Sparse, stored_entries
 
 
@@ -36,7 +36,7 @@ def _name(xp: Namespace, dtype: DType) -> str:
 
 def dtype_name(x: Array) -> str:
     """The dtype of x, spelt the same on every backend."""
-    return _name(namespace(x), x.dtype)
+    return _name(None if type(x) is np.ndarray else namespace(x), x.dtype)
 
 
 def is_floating(x: Array) -> bool:
@@ -76,6 +76,8 @@ def working_dtype(x: Array) -> DType:
 
 def wide_dtype(x: Array) -> DType:
     """The widest dtype on the device of x, complex if x is."""
+    if type(x) is np.ndarray:
+        return np.complex128 if x.dtype.kind == "c" else np.float64
     xp = namespace(x)
     if is_complex(x):
         return xp.complex128 if has_float64(x) else xp.complex64
@@ -89,6 +91,11 @@ def cast(x: Array, dtype: DType) -> Array:
     if isinstance(x, Sparse):
         return x.with_values(cast(stored_entries(x), dtype))
     return namespace(x).astype(x, dtype)
+
+
+def packed(x: Array, dtype: DType) -> Array:
+    """x in this dtype, and laid out for matrix products; copied only if it is not already."""
+    return x.astype(dtype) if is_strided(x) else cast(x, dtype)
 
 
 def widen(x: Array) -> Array:

@@ -5,7 +5,7 @@ from functools import partial, reduce
 
 from .backend import Array, clip, namespace
 from .blocks import fold_rows
-from .dtypes import cast, is_complex, widen, working_dtype
+from .dtypes import cast, eps_of, is_complex, widen, working_dtype
 
 
 def largest_entry(x: Array, axis: int | tuple[int, ...] = (-2, -1)) -> Array:
@@ -26,20 +26,19 @@ def _larger(a: Array, b: Array) -> Array:
 
 def unit_of(size: Array) -> Array:
     """The nearest number to `size` that is safe to divide by, even as a reciprocal."""
-    xp = namespace(size)
-    tiny = float(xp.finfo(size.dtype).smallest_normal)
+    tiny = 2.0**-1022 if eps_of(size) < 1e-10 else 2.0**-126
     return clip(size, tiny, 1 / tiny)
 
 
 def safe_limit(x: Array) -> float:
     """A power of two, L: squares of sizes from 1 / L to L can be summed at the precision of x."""
-    return 2.0**341 if namespace(x).finfo(working_dtype(x)).bits == 64 else 2.0**42
+    return 2.0**341 if eps_of(x) < 1e-10 else 2.0**42
 
 
 def ratio(top: Array, bottom: Array) -> Array:
     """top / bottom, and 0 where bottom is 0."""
     xp = namespace(bottom)
-    return xp.where(bottom == 0, 0.0, top / xp.where(bottom == 0, 1.0, bottom))
+    return xp.where(bottom == 0, 0.0, top / bottom)
 
 
 def rounding_floor(

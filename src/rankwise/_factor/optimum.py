@@ -6,12 +6,13 @@ each, the joint threshold keeps pair j exactly when t_j^2 > 4 lam: when it is wo
 
 import math
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from .._arrays.backend import Array, like
-from .._arrays.dtypes import wide_dtype
 from .._linalg.errors import squared_error
 from .._linalg.leading import Triplets, Wanted, leading_triplets
 from .._linalg.matrix import Matrix
@@ -29,51 +30,68 @@ class Optimum:
     def __init__(
         self, matrix: Matrix, triplets: Triplets, mu: float, projection: bool = True
     ) -> None:
-        self.matrix, self.mu, self.converged = matrix, mu, triplets.converged
+        self.mu, self.converged, self.eps = mu, triplets.converged, matrix.eps
         t = triplets.s - threshold(matrix, 0.0, mu)
         self.t = t = t[t > 0]
         s, root = triplets.s[: len(t)], like(np.sqrt(t), triplets.u)
-        u, v = triplets.u[:, : len(t)] * root, triplets.v[:, : len(t)] * root
-        gains = t * (s - t / 2)
-        loss = matrix.energy / 2 - gains.sum()
+        self.u, self.v = triplets.u[:, : len(t)] * root, triplets.v[:, : len(t)] * root
+        self.gains = t * (s - t / 2)
+        self.loss = matrix.energy / 2 - math.fsum(self.gains.tolist())
         # Under this share of the energy, the rounding of that difference would show.
-        if not projection or loss < max(1e5 * matrix.eps, 1e-5) * matrix.energy / 2:
-            loss = squared_error(matrix, u, v) / 2
-        self.losses = loss + np.append(np.cumsum(gains[::-1])[::-1], 0)
-        self.u, self.v = u * matrix.root, v * matrix.root
+        if not projection or self.loss < max(1e5 * self.eps, 1e-5) * matrix.energy / 2:
+            self.loss = squared_error(matrix, self.u, self.v) / 2
+        self.u *= matrix.root
+        self.v *= matrix.root
+        self.units = Matrix(None, matrix.root, matrix.energy, None)  # a path must not keep x alive
 
     def ranks(self, lambdas: list[float]) -> Iterator[int]:
         """The rank at each rising lam, given in the unit of the matrix.
 
         In its own basis an orthogonal pair is one number a side, so that is what the loop gets.
         """
-        x, dtype = self.u, wide_dtype(self.u)
         # A pair that is worth exactly its penalty goes, whichever way it was rounded.
-        steps = like(2 / self.t * (1 + 8 * self.matrix.eps), x, dtype)
-        u, v = (like(np.sqrt(self.t)[None, :], x, dtype) for _ in range(2))
+        steps, u = 2 / self.t * (1 + 8 * self.eps), np.sqrt(self.t)[None, :]
+        v = u.copy()
 
         def price(u: Array, v: Array) -> tuple[Array, Array, Array]:
             return u, v, steps[: u.shape[1]]
 
         for lam in lambdas:
-            u, v = descend(price, u, v, min(lam, self.matrix.energy), 1)
+            u, v = descend(price, u, v, min(lam, self.units.energy), 1 if lam else 0)
             yield u.shape[1]
 
-    def result(self, rank: int, lam: float, set_by: str) -> Factorization:
+    def result(self, rank: int, lam: float, set_by: str = "") -> Factorization:
         """The first `rank` pairs. They are views, so a whole path takes the memory of one stage."""
-        matrix, loss = self.matrix, float(self.losses[rank])
-        ridge = self.mu * float(self.t[:rank].sum()) * matrix.root * matrix.root
+        units, loss = self.units, self.loss + float(self.gains[rank:].sum())
+        ridge = self.mu and self.mu * float(self.t[:rank].sum()) * units.root * units.root
         return Factorization(
             u=self.u[:, :rank],
             v=self.v[:, :rank],
             lam=lam,
             mu=self.mu,
-            loss=matrix.squared(loss),
-            objective=matrix.squared(loss) + ridge + (2 * lam * rank if rank else 0.0),
-            energy=matrix.share_explained(loss),
+            loss=units.squared(loss),
+            objective=units.squared(loss) + ridge + (2 * lam * rank if rank else 0.0),
+            energy=units.share_explained(loss),
             converged=self.converged,
-            set_by=set_by,
+            set_by=set_by or f"lam={lam:g}",
         )
+
+
+@dataclass(frozen=True, eq=False)
+class Stages(Sequence[Factorization]):
+    """The stages of a path, each built when it is asked for: there may be thousands."""
+
+    optimum: Optimum
+    ranks: list[int]
+    lambdas: list[float]
+
+    def __len__(self) -> int:
+        return len(self.ranks)
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, slice):
+            return Stages(self.optimum, self.ranks[index], self.lambdas[index])
+        return self.optimum.result(self.ranks[index], self.lambdas[index])
 
 
 def best_triplets(
@@ -96,11 +114,12 @@ def threshold(matrix: Matrix, lam: float, mu: float) -> float:
     return (mu + 2 * math.sqrt(lam)) / matrix.root / matrix.root
 
 
-def lambdas_between(prices: Floats, eps: float) -> list[float]:
-    """A lam for each rank, from all pairs to none, given the descending lam at which each dies."""
+def every_rank(prices: Floats, eps: float) -> tuple[list[int], list[float]]:
+    """Each rank from all pairs to none, and a lam for it, given the lam at which each pair dies."""
     if not len(prices):
-        return [0.0]
-    rising = prices[::-1]
-    distinct = rising[1:] > rising[:-1] * (1 + 100 * eps)
-    between = np.sqrt(rising[1:]) * np.sqrt(rising[:-1])
-    return [0.0, *between[distinct].tolist(), 2 * float(rising[-1])]
+        return [0], [0.0]
+    rising = np.sqrt(prices[::-1])
+    (cuts,) = (rising[1:] > rising[:-1] * (1 + 50 * eps)).nonzero()
+    between = rising[cuts] * rising[cuts + 1]
+    ranks = [len(prices), *(len(prices) - 1 - cuts).tolist(), 0]
+    return ranks, [0.0, *between.tolist(), 2 * float(prices[0])]

@@ -4,17 +4,19 @@ from typing import Any
 
 from .._arrays.backend import Array, computing_on
 from .._arrays.dtypes import cast, promote
+from .._arrays.host import through_numpy
 from .._arrays.intake import as_count, as_number, as_real_matrix
 from .._linalg.leading import Wanted
 from .._linalg.matrix import Matrix
 from .._linalg.subspace import Tick, no_tick
 from .fixed_step import fixed_step_stages
-from .optimum import Optimum, best_triplets, lambdas_between, threshold
+from .optimum import Optimum, Stages, best_triplets, every_rank, threshold
 from .problem import MISSING_ADVICE, as_init, as_lambdas, as_max_rank
 from .progress import progress_bar
 from .result import RankPath
 
 
+@through_numpy
 def rank_path(
     x: Any,
     /,
@@ -61,7 +63,7 @@ def rank_path(
             factors = factors or [best.u, best.v]
             # The fixed step keeps a pair of value t while 2 t > 4 eta lam.
             t = best.t * matrix.root * matrix.root - mu
-            lambdas = lambdas or lambdas_between(t[t > 0] / (2 * eta), matrix.eps)
+            lambdas = lambdas or every_rank(t[t > 0] / (2 * eta), matrix.eps)[1]
         with progress_bar(progress, "steps", steps * len(lambdas)) as tick:
             u, v = factors
             return RankPath(tuple(fixed_step_stages(matrix, u, v, lambdas, mu, eta, steps, tick)))
@@ -75,9 +77,8 @@ def _best_path(
     start = init and tuple(cast(side, matrix.dtype) for side in init)
     optimum = Optimum(matrix, best_triplets(matrix, wanted, seed, tick, start), mu)
     if lambdas is None:
-        scaled = lambdas_between(optimum.t**2 / 4, matrix.eps)
+        ranks, scaled = every_rank(optimum.t**2 / 4, matrix.eps)
         lambdas = [matrix.squared(lam) for lam in scaled]
     else:
-        scaled = [matrix.per_squared_unit(lam) for lam in lambdas]
-    stages = zip(lambdas, optimum.ranks(scaled), strict=True)
-    return RankPath(tuple(optimum.result(rank, lam, f"lam={lam:g}") for lam, rank in stages))
+        ranks = list(optimum.ranks([matrix.per_squared_unit(lam) for lam in lambdas]))
+    return RankPath(Stages(optimum, ranks, lambdas))

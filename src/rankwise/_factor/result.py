@@ -4,12 +4,15 @@ import math
 import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, fields
+from functools import cached_property
 from typing import Any, Self, overload
+from weakref import WeakValueDictionary
 
 import numpy as np
 
 from .._arrays.backend import Array, as_result, computing_on, namespace
 from .._arrays.dtypes import cast, working_dtype
+from .._arrays.host import Exported, exported
 from .._arrays.intake import as_indices, as_number, as_real_matrix, check_together
 from .._arrays.observed import masked_as_nan, products
 from .storage import read_fields, write_fields
@@ -180,28 +183,28 @@ class Factorization:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class RankPath(Sequence[Factorization]):
+class RankPath(Exported, Sequence[Factorization]):
     """One `Factorization` for each lam, in rising order of lam. The rank never rises.
 
     It is a sequence of them, and prints as a table.
     """
 
-    _stages: tuple[Factorization, ...]
+    _stages: Sequence[Factorization]
 
     @property
     def lambdas(self) -> list[float]:
         """The lam of each stage."""
-        return [stage.lam for stage in self]
+        return [stage.lam for stage in self._stages]
 
     @property
     def ranks(self) -> list[int]:
         """The rank of each stage."""
-        return [stage.rank for stage in self]
+        return [stage.rank for stage in self._stages]
 
     @property
     def losses(self) -> list[float]:
         """The loss of each stage."""
-        return [stage.loss for stage in self]
+        return [stage.loss for stage in self._stages]
 
     def select(self, *, max_loss: float) -> Factorization:
         """The stage of lowest rank whose loss is at most `max_loss`; of several, the best fit."""
@@ -209,13 +212,13 @@ class RankPath(Sequence[Factorization]):
             max_loss = as_number(max_loss, "max_loss")
         if not self:
             raise ValueError("the path has no stages")
-        within = [stage for stage in self if stage.loss <= max_loss]
+        within = [(s.rank, s.loss, i) for i, s in enumerate(self._stages) if s.loss <= max_loss]
         if not within:
             raise ValueError(
                 f"no stage has a loss within max_loss={max_loss:g}: the lowest is "
                 f"{min(self.losses):g}. Raise max_loss, or start from a smaller lam or more pairs"
             )
-        return min(within, key=lambda stage: (stage.rank, stage.loss))
+        return self[min(within)[-1]]
 
     def __len__(self) -> int:
         return len(self._stages)
@@ -226,19 +229,30 @@ class RankPath(Sequence[Factorization]):
     def __getitem__(self, index: slice) -> "RankPath": ...
     def __getitem__(self, index: int | slice) -> "Factorization | RankPath":
         if isinstance(index, slice):
-            return RankPath(self._stages[index])
-        return self._stages[index]
+            return RankPath(self._stages[index], _export=self._export)
+        index = range(len(self))[index]
+        if (stage := self._in_use.get(index)) is None:
+            stage = self._in_use[index] = exported(self._stages[index], self._export)
+        return stage
+
+    @cached_property
+    def _in_use(self) -> WeakValueDictionary[int, Factorization]:
+        """While a caller holds a stage, it stays the same object."""
+        return WeakValueDictionary()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"_stages": self._stages, "_export": self._export}
 
     def __repr__(self) -> str:
         lines = [
             f"{stage.lam:>12.5g}{stage.rank:>7}{stage.loss:>13.6g}{_percent(stage.energy):>9}"
             f"{_remark(stage)}"
-            for stage in self
+            for stage in self._stages
         ]
         if len(lines) > 24:
             lines[10:-10] = [f"{'...':>12}"]
         heading = f"{'lam':>12}{'rank':>7}{'loss':>13}{'energy':>9}"
-        if any(stage.held_out_error is not None for stage in self):
+        if any(stage.held_out_error is not None for stage in self._stages):
             heading += f"{'mu':>12}{'held-out error':>16}"
         title = f"RankPath of {len(self)} stage{'' if len(self) == 1 else 's'}"
         return "\n".join([title, heading, *lines])

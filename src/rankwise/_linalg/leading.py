@@ -7,23 +7,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._arrays.backend import Array, clip, has_float64, like, namespace, sum_squares, to_host
+from .._arrays.backend import Array, namespace, to_host
 from .._arrays.blocks import fold_rows
-from .._arrays.dtypes import cast, wide_dtype, widen
-from .._arrays.scaling import unit_of
+from .._arrays.dtypes import cast, packed, widen
 from .._arrays.sparse import threads_for_products
 from .matrix import Matrix
 from .reduce import (
-    check_energy,
     check_reducible,
-    checked_eigh,
-    compact,
-    gram,
     is_reducible,
     prefers_one_pass,
-    total_squares,
 )
 from .subspace import LANES, Floats, Subspace, Tick, no_tick
+from .vectors import right_vectors
 
 LOSS_TOLERANCE = 1e-6
 MAX_DEGREE = 3000
@@ -31,7 +26,6 @@ MAX_DEGREE = 3000
 _CAUTION = 5  # on smooth spectra the errors have been up to twice their estimates
 _LARGEST_BLOCK = 2048  # for a sparse matrix that is too large to decompose
 _FIRST_GUESS = 24  # of the rank, where a threshold decides it
-_GRAM_RESOLVES = 1e-4  # s_i / s_1 down to which a float64 Gram matrix gives good vectors
 
 
 @dataclass(frozen=True)
@@ -43,8 +37,10 @@ class Wanted:
     energy: float = math.inf
 
     def count(self, s: Floats, floor: float) -> int:
-        before = np.cumsum(s**2) - s**2
-        return min(self.most, int(np.sum((s > max(self.above, floor)) & (before < self.energy))))
+        most = self.most
+        if self.energy < math.inf:
+            most = min(most, int(np.count_nonzero(np.cumsum(s**2) - s**2 < self.energy)))
+        return min(most, int(np.count_nonzero(s > max(self.above, floor))))
 
 
 class Triplets(NamedTuple):
@@ -70,16 +66,22 @@ def leading_triplets(
     if matrix.shape[0] < matrix.shape[1]:
         v, s, u, converged = leading_triplets(matrix.T, wanted, seed, start and start[::-1], tick)
         return Triplets(u, s, v, converged)
+
+    def vectors_of(x: Array, root: float) -> Array:
+        return packed(
+            right_vectors(x, root, lambda s: wanted.count(s, matrix.floor(s[0]))), matrix.dtype
+        )
+
     with threads_for_products(matrix.x):
         basis, converged = _iterate(matrix, wanted, seed, start and start[1], tick)
     if basis is None:
         check_reducible(matrix.x, "x")
-        v = _right_vectors(matrix.x, matrix.root, matrix, wanted)
+        v = vectors_of(matrix.x, matrix.root)
         scores = matrix.times(v)
         tick(1)
     else:
         scores = matrix.times(basis)
-        rotation = _right_vectors(scores, 1.0, matrix, wanted)
+        rotation = vectors_of(scores, 1.0)
         scores, v = scores @ rotation, basis @ rotation
     s = namespace(scores).sqrt(fold_rows(scores, _column_squares, operator.add))
     values = np.minimum.accumulate(to_host(s).astype(np.float64))  # rounding can swap ties
@@ -88,7 +90,8 @@ def leading_triplets(
 
 
 def _column_squares(block: Array) -> Array:
-    return namespace(block).sum(widen(block) ** 2, axis=0)
+    block = widen(block)
+    return namespace(block).sum(block * block, axis=0)
 
 
 def top_value(matrix: Matrix, tolerance: float) -> float | None:
@@ -171,25 +174,3 @@ def _allowed_errors(block: Subspace, wanted: Wanted, count: int) -> Floats | Non
         if not (clear or block.errors[count] <= share):
             allowed, done = np.append(allowed, share), False
     return None if done else allowed
-
-
-def _right_vectors(x: Array, root: float, matrix: Matrix, wanted: Wanted) -> Array:
-    """The wanted right singular vectors of tall x / root^2, from a full decomposition."""
-    xp, scale = namespace(x), unit_of(like(root * root, x, wide_dtype(x)))
-
-    def count(values: Array) -> tuple[int, Floats]:
-        s = to_host(values).astype(np.float64) * (float(scale) / root / root)
-        return wanted.count(s, matrix.floor(s[0])), s
-
-    gram_matrix = gram(x, scale) if has_float64(x) else None
-    if gram_matrix is not None:
-        squares, vectors = checked_eigh(gram_matrix)
-        rank, s = count(xp.sqrt(clip(xp.flip(squares), low=0.0)))
-        # Good if no value under `trusted` is wanted, or would be if it were that large.
-        trusted = _GRAM_RESOLVES * s[0]
-        if wanted.count(np.maximum(s, trusted), 0.0) <= np.sum(s > trusted):
-            return cast(xp.flip(vectors, axis=1)[:, :rank], matrix.dtype)
-    small = compact(x, scale, gram_matrix)
-    _, values, rows = xp.linalg.svd(small, full_matrices=False)
-    check_energy(sum_squares(values), total_squares(small))
-    return cast(rows[: count(values)[0], :].mT, matrix.dtype)

@@ -2,12 +2,20 @@
 
 import math
 import operator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
-from .._arrays.backend import Array, DType, is_row_major, namespace, sum_squares
+from .._arrays.backend import (
+    Array,
+    DType,
+    has_float64,
+    is_row_major,
+    is_strided,
+    namespace,
+    sum_squares,
+)
 from .._arrays.blocks import fold_rows
-from .._arrays.dtypes import cast, wide_dtype, widen, working_dtype
+from .._arrays.dtypes import cast, eps_of, packed, wide_dtype, widen, working_dtype
 from .._arrays.intake import check_finite
 from .._arrays.rescaled import is_plain, rescaled
 from .._arrays.scaling import largest_entry, rounding_floor, safe_limit
@@ -15,11 +23,12 @@ from .._arrays.sparse import Sparse, stored_entries
 from .reduce import tall
 
 _SHORT_SUM = 2**14
+_SMALL = 2**21  # entries: converted once, and not block by block in every product
 
 
 @dataclass(frozen=True, eq=False)
 class Matrix:
-    """The matrix x / unit, for a finite x of any dtype and scale. x is never copied.
+    """The matrix x / unit, for a finite x of any dtype and scale. A large x is never copied.
 
     The unit is a power of four that brings the norm near 1, so nothing here can overflow, and
     factors return to the units of x exactly when multiplied by `root`.
@@ -33,7 +42,10 @@ class Matrix:
     @classmethod
     def of(cls, x: Array, name: str, advice: str = "") -> "Matrix":
         """Measure x, and raise if it is not finite."""
-        entries, root, dtype = stored_entries(x), 1.0, working_dtype(x)
+        root, dtype = 1.0, working_dtype(x)
+        if is_plain(x) and x.shape[0] * x.shape[1] <= _SMALL:
+            x = packed(x, dtype)
+        entries = stored_entries(x)
         entries = entries if is_row_major(entries) else entries.mT
         energy, limit = _energy(entries, root, dtype), safe_limit(x) ** 2
         if not 1 / limit < energy < limit:
@@ -53,18 +65,17 @@ class Matrix:
 
     @property
     def T(self) -> "Matrix":
-        return replace(self, x=self.x.mT)
+        return Matrix(self.x.mT, self.root, self.energy, self.dtype)
 
     def tall(self) -> "Matrix":
         """This matrix or its transpose, whichever has at least as many rows as columns."""
-        return replace(self, x=tall(self.x))
+        return self if tall(self.x) is self.x else self.T
 
     def floor(self, top: float) -> float:
         """The rounding floor of the singular values, given the largest."""
-        wide_eps = float(namespace(self.x).finfo(wide_dtype(self.x)).eps)
+        wide_eps = 2.0**-52 if has_float64(self.x) else 2.0**-23
         frobenius = math.sqrt(self.energy) / top if top else 0.0
-        eps = float(namespace(self.x).finfo(working_dtype(self.x)).eps)
-        return top * rounding_floor(frobenius, self.shape, eps, wide_eps)
+        return top * rounding_floor(frobenius, self.shape, eps_of(self.x), wide_eps)
 
     def times(self, thin: Array) -> Array:
         """(x / unit) @ thin, in the dtype of thin."""
@@ -88,7 +99,10 @@ class Matrix:
 
     def _multiplies(self, thin: Array) -> bool:
         """Whether x @ thin works as it is, without a copy of x."""
-        return isinstance(self.x, Sparse) or (is_plain(self.x) and self.x.dtype == thin.dtype)
+        x = self.x
+        return isinstance(x, Sparse) or (
+            is_plain(x) and x.dtype == thin.dtype and not is_strided(x)
+        )
 
     def rescaled(self, rows: Array, columns: Array) -> Array:
         """x / unit with each row and column multiplied by its factor."""
@@ -119,15 +133,15 @@ def _power_of_two(value: float) -> float:
 
 
 def _block_times(block: Array, thin: Array) -> list[Array]:
-    return [cast(block, thin.dtype) @ thin]
+    return [packed(block, thin.dtype) @ thin]
 
 
 def _transposed_block_times(block: Array, thin: Array) -> Array:
-    return cast(block, thin.dtype).mT @ thin
+    return packed(block, thin.dtype).mT @ thin
 
 
 def _block_normal(block: Array, thin: Array, root: float) -> Array:
-    block = cast(block, thin.dtype)
+    block = packed(block, thin.dtype)
     return block.mT @ (block @ thin / root / root)
 
 

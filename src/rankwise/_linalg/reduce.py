@@ -22,7 +22,7 @@ from .._arrays.backend import (
 )
 from .._arrays.blocks import block_entries, fold_rows
 from .._arrays.chunked import Chunked
-from .._arrays.dtypes import eps_of, is_complex, widen
+from .._arrays.dtypes import eps_of, is_complex, packed, wide_dtype, widen
 from .._arrays.scaling import unit_of
 from .._arrays.sparse import Sparse, stored_entries
 
@@ -65,7 +65,7 @@ def check_reducible(x: Array, name: str) -> None:
 
 
 def in_wide_unit(block: Array, unit: Array | None) -> Array:
-    return widen(block) if unit is None else widen(block) / unit
+    return packed(block, wide_dtype(block)) if unit is None else widen(block) / unit
 
 
 def gram(x: Array, unit: Array | None = None, through: Rowwise | None = None) -> Array:
@@ -163,7 +163,8 @@ def checked_eigh(gram_matrix: Array) -> tuple[Array, Array]:
 
 
 def real_trace(gram_matrix: Array) -> Array:
-    return namespace(gram_matrix).linalg.trace(_real(gram_matrix))
+    xp = namespace(gram_matrix)
+    return xp.sum(_real(xp.linalg.diagonal(gram_matrix)), axis=-1)
 
 
 def total_squares(block: Array) -> Array:

@@ -12,12 +12,13 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from .._arrays.backend import Array, like, namespace, to_host
-from .._arrays.dtypes import cast, widen
+from .._arrays.backend import Array, is_strided, like, namespace, to_host
+from .._arrays.dtypes import cast, packed, widen
 from .._arrays.rescaled import is_plain
 from .._arrays.scaling import safe_limit
 from .matrix import Matrix
 from .orthonormal import orthonormal
+from .reduce import checked_eigh
 
 Floats: TypeAlias = NDArray[np.floating[Any]]
 Tick: TypeAlias = Callable[[int], object]  # counts work done, for a progress bar
@@ -126,8 +127,8 @@ class Subspace:
         xp, basis = namespace(block), orthonormal(block)
         basis, images = widen(basis), widen(self._apply(basis))
         projected = basis.mT @ images
-        values, rotation = xp.linalg.eigh((projected + projected.mT) / 2)
-        rotation = xp.flip(rotation, axis=1)
+        values, rotation = checked_eigh((projected + projected.mT) / 2)
+        rotation = packed(xp.flip(rotation, axis=1), rotation.dtype)
         vectors, images = basis @ rotation, images @ rotation
         residuals = images - vectors @ (vectors.mT @ images)
         squares = xp.sum(residuals * residuals, axis=0)
@@ -162,7 +163,7 @@ class Subspace:
 def _small_gram(matrix: Matrix, size: int) -> Array | None:
     """A itself, if it is small, or no larger than a few blocks, and one product forms it."""
     x, (rows, columns) = matrix.x, matrix.shape
-    if not is_plain(x) or x.dtype != matrix.dtype:
+    if not is_plain(x) or x.dtype != matrix.dtype or is_strided(x):
         return None
     most = max(_SMALL_GRAM_BYTES * 8 // namespace(x).finfo(x.dtype).bits, 4 * rows * size)
     if columns**2 > most or not 1 / safe_limit(x) < matrix.root * matrix.root < safe_limit(x):

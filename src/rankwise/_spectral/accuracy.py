@@ -16,9 +16,9 @@ _TINY = 1e-300  # keeps 0 / 0 away, among values of order 1
 _WORTH_MENDING = 96  # on the shorter side
 
 
-def tolerance(x: Array) -> float:
-    """The relative accuracy that the metrics of x promise."""
-    return 1e-9 if storage_eps(x) == _EPS64 else 1e-5
+def tolerance(eps: float) -> float:
+    """The relative accuracy that the metrics promise, for a matrix stored with this spacing."""
+    return 1e-9 if eps == _EPS64 else 1e-5
 
 
 def accurate_values(x: Array, unit: Array | None, gram_matrix: Array) -> Array:
@@ -56,7 +56,7 @@ def _suffices(x: Array, s: Array, blur: Array) -> Array:
     bulk = xp.sqrt(sum_squares(s[..., count // 2 :]) / (count - count // 2)) + _TINY
     density = max(1, math.sqrt(x.shape[-2] / count) / math.pi)
     noise = xp.max(error[..., count // 2 :], axis=-1) / bulk * density
-    return (xp.maximum(entropy, noise) <= tolerance(x)) | (s[..., 0] == 0)
+    return (xp.maximum(entropy, noise) <= tolerance(storage_eps(x))) | (s[..., 0] == 0)
 
 
 def _guessed_values(x: Array, gram_matrix: Array) -> Floats:

@@ -53,6 +53,7 @@ def edge_law(m: Any, n: Any) -> tuple[Any, Any]:
     return (a + b) ** 2, (a + b) * np.cbrt(1 / a + 1 / b)
 
 
+@lru_cache(maxsize=32)
 def noise_edges(m: int, n: int, alpha: float, is_complex: bool) -> NDArray[Any]:
     """For each k < min(m, n), the s_1^2 that (m - k, n - k) unit noise tops with chance alpha."""
     removed = np.arange(min(m, n)) + (0.0 if is_complex else 0.5)  # the half is Ma's (2012)

@@ -66,12 +66,12 @@ def mp_fit(w: Any, /, *, sigma: Any = None, alpha: float = DEFAULT_ALPHA) -> MPF
         xp, long_side = namespace(s), values._long_side
         aspect = s.shape[-1] / long_side
         if sigma is None:
-            variance, spikes = _estimate_noise(values, alpha)
+            variance, spikes = estimate_noise(values, alpha)
             sigma = values._absolute(xp.sqrt(variance[..., 0]))
         else:
             sigma = as_numbers(sigma, "sigma", values.shape[:-2], s) * xp.ones_like(s[..., 0])
             variance = ratio(sigma / values._unit, values._scaled[..., 0])[..., None] ** 2
-            spikes = _count_spikes(values, variance, _edges(values, alpha))
+            spikes = _count_spikes(_bearable_noise(values, alpha), variance)
         lower, upper = bulk_edges(aspect)
         return MPFit(
             sigma=as_result(sigma),
@@ -105,7 +105,7 @@ def as_alpha(value: Any) -> float:
     return alpha
 
 
-def _estimate_noise(values: Spectrum, alpha: float) -> tuple[Array, Array]:
+def estimate_noise(values: Spectrum, alpha: float) -> tuple[Array, Array]:
     """The noise variance of one entry over s_1^2, and the spike count, with shapes (..., 1).
 
     The median, which spikes barely move, gives a first count k. The energy beyond those k
@@ -113,42 +113,38 @@ def _estimate_noise(values: Spectrum, alpha: float) -> tuple[Array, Array]:
     """
     s = values._relative
     xp, long_side, count = namespace(s), values._long_side, s.shape[-1]
-    energy, half, edges = s**2, count // 2, _edges(values, alpha)
+    energy, half, bearable = s * s, count // 2, _bearable_noise(values, alpha)
     position = xp.arange(count, dtype=s.dtype, device=s.device)
     noisy = s[..., half, None] * _TOP_OVER_MEDIAN > values._floor
 
     rests = xp.flip(xp.cumulative_sum(xp.flip(energy, axis=-1), axis=-1), axis=-1)
     beyond = rests / ((long_side - position) * (count - position))
     # Left out of the noise, a borderline value would lower the very edge that it must cross.
-    doubtful = cast(energy <= beyond * edges, s.dtype)
+    doubtful = bearable[..., :half] <= beyond[..., :half]
+    corrected = xp.where(doubtful, beyond[..., :half], beyond[..., 1 : half + 1])
+    corrected = xp.concat([beyond[..., :1], corrected], axis=-1)  # for 0 to `half` spikes
 
-    median = (energy[..., half, None] + energy[..., (count - 1) // 2, None]) / 2
-    variance = median / (long_side * bulk_median(count / long_side))
+    middle = energy[..., half, None] + energy[..., (count - 1) // 2, None]
+    variance = middle / (2 * long_side * bulk_median(count / long_side))
     for _ in range(_CORRECTIONS):
-        k = clip(cast(_count_spikes(values, variance, edges), s.dtype), high=half)
-        k = k - _pick(doubtful, position == k - 1)
-        variance = _pick(beyond, position == k)
+        k = _count_spikes(bearable[..., :half], variance)
+        variance = xp.take_along_axis(corrected, k, axis=-1)
     variance = xp.where(noisy, variance, 0.0)
-    spikes = _count_spikes(values, variance, edges)
+    spikes = _count_spikes(bearable, variance)
     return variance, xp.where(noisy & (spikes > half), half, spikes)
 
 
-def _pick(values: Array, chosen: Array) -> Array:
-    xp = namespace(values)
-    return xp.sum(xp.where(chosen, values, 0.0), axis=-1, keepdims=True)
+def _bearable_noise(values: Spectrum, alpha: float) -> Array:
+    """The variance under which each value clears its noise edge; 0 under the rounding floor."""
+    s, (m, n) = values._relative, values.shape[-2:]
+    edges = like(noise_edges(m, n, alpha, values._complex), s)
+    return namespace(s).where(s > values._floor, s * s / edges, 0.0)
 
 
-def _edges(values: Spectrum, alpha: float) -> Array:
-    m, n = values.shape[-2:]
-    return like(noise_edges(m, n, alpha, values._complex), values._scaled)
-
-
-def _count_spikes(values: Spectrum, variance: Array, edges: Array) -> Array:
-    """How many leading values in a row clear both their noise edge and the rounding floor."""
-    s = values._relative
-    xp = namespace(s)
-    missed = (s**2 <= variance * edges) | (s <= values._floor)
-    misses = xp.cumulative_sum(cast(missed, s.dtype), axis=-1)
+def _count_spikes(bearable: Array, variance: Array) -> Array:
+    """How many leading values in a row stand out from noise of this variance."""
+    xp = namespace(bearable)
+    misses = xp.cumulative_sum(cast(bearable <= variance, bearable.dtype), axis=-1)
     return xp.count_nonzero(misses == 0, axis=-1, keepdims=True)
 
 

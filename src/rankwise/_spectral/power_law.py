@@ -4,10 +4,11 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-from .._arrays.backend import Array, as_result, computing_on, namespace
-from .._arrays.dtypes import cast
+from .._arrays.backend import Array, as_result, clip, computing_on, namespace
+from .._arrays.dtypes import cast, eps_of
 from .._arrays.host import through_numpy
 from .._arrays.intake import as_count
+from .accuracy import tolerance
 from .display import describe
 from .spectrum import Spectrum, as_spectrum
 
@@ -15,6 +16,7 @@ MIN_TAIL = 10
 
 _PROBES = 16  # points of a tail that give a lower bound on its distance
 _BATCH = 16  # tails whose distance is found at once
+_ALL_AT_ONCE = 2**13  # gaps: fewer are quicker to find than to rule out
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -60,18 +62,16 @@ def power_law_fit(w: Any, /, *, min_tail: int = MIN_TAIL) -> PowerLawFit:
         tails = _Tails(values, min_tail)
         xp = namespace(tails.logs)
         last, ks = tails.closest()
+        slope, s = _pick(tails.slope, last)[..., 0], _pick(values._relative, last)[..., 0]
+        size, ks = last[..., 0] + 1, ks[..., 0]
         fitted = ks < math.inf
-        slope, size = _pick(tails.slope, last), cast(last + 1, ks.dtype)
-
-        def field(value: Array) -> Array:
-            return as_result(xp.where(fitted, value, math.nan)[..., 0])
-
+        one = as_result(xp.where(fitted, xp.ones_like(ks), math.nan))  # NaN where there is no fit
         return PowerLawFit(
-            alpha=field(1 + slope),
-            xmin=field(_pick(values.eigenvalues, last)),
-            ks=field(ks),
-            tail_size=as_result(xp.where(fitted, last + 1, 0)[..., 0]),
-            stderr=field(slope / xp.sqrt(size)),
+            alpha=one + slope,
+            xmin=one * values._absolute(s / math.sqrt(values._long_side)) ** 2,
+            ks=one * ks,
+            tail_size=as_result(xp.where(fitted, size, 0)),
+            stderr=one * slope / xp.sqrt(cast(size, ks.dtype)),
         )
 
 
@@ -86,8 +86,11 @@ class _Tails:
         self.size = xp.arange(1, s.shape[-1] + 1, dtype=s.dtype, device=s.device)
         self.slope = self.size / (xp.cumulative_sum(self.logs, axis=-1) - self.size * self.logs)
         # Equal values make one step of the empirical distribution, at the last of them.
-        following = xp.concat([s[..., 1:], xp.zeros_like(s[..., :1])], axis=-1)
-        self.is_step = following < s * (1 - float(xp.finfo(s.dtype).eps) ** 0.75)
+        # Rounding parts them, and the more so the smaller they are.
+        following = xp.concat([s[..., 1:], 0 * s[..., :1]], axis=-1)
+        eps = eps_of(s)
+        apart = clip(100 * eps / (s * s), eps**0.75, max(eps**0.75, tolerance(values._eps)))
+        self.is_step = s - following > s * apart
         is_spread = 1 - s > values._floor
         self.allowed = real & self.is_step & is_spread & (self.size >= min_tail)
 
@@ -97,7 +100,12 @@ class _Tails:
         All M distances cost M^2, so they are found in the order of a cheap lower bound, until the
         bound rules out the rest.
         """
-        xp, bounds = namespace(self.logs), self._lower_bounds()
+        xp = namespace(self.logs)
+        if math.prod(self.logs.shape) * self.logs.shape[-1] <= _ALL_AT_ONCE:
+            distances = self._distances(self.logs, self.slope, self.size, self.allowed)
+            best = xp.argmin(distances, axis=-1, keepdims=True)
+            return best, _pick(distances, best)
+        bounds = self._lower_bounds()
         order = xp.argsort(bounds, axis=-1)
         bounds, count = _pick(bounds, order), order.shape[-1]
         best, least = order[..., :1], xp.full_like(bounds[..., :1], math.inf)
@@ -105,7 +113,9 @@ class _Tails:
             if not bool(xp.any(bounds[..., start, None] < least)):
                 break
             batch = order[..., start : min(start + _BATCH, count)]
-            distances = xp.concat([least, self._distances(batch)], axis=-1)
+            logs, slope, allowed = (_pick(a, batch) for a in (self.logs, self.slope, self.allowed))
+            found = self._distances(logs, slope, cast(batch + 1, logs.dtype), allowed)
+            distances = xp.concat([least, found], axis=-1)
             winner = xp.argmin(distances, axis=-1, keepdims=True)
             best, least = _pick(xp.concat([best, batch], axis=-1), winner), _pick(distances, winner)
         return best, least
@@ -124,14 +134,13 @@ class _Tails:
         gaps = _gap(excess, self.slope[..., None, :], (position + 1) / self.size)
         return xp.where(self.allowed, xp.max(xp.where(is_step, gaps, 0.0), axis=-2), math.inf)
 
-    def _distances(self, last: Array) -> Array:
-        xp = namespace(self.logs)
-        size = cast(last + 1, self.size.dtype)[..., None]
-        excess = xp.abs(self.logs[..., None, :] - _pick(self.logs, last)[..., None])
-        gaps = _gap(excess, _pick(self.slope, last)[..., None], self.size / size)
+    def _distances(self, logs: Array, slope: Array, size: Array, allowed: Array) -> Array:
+        """Of the tails that have these last values, slopes and sizes."""
+        xp, size = namespace(logs), size[..., None]
+        excess = xp.abs(self.logs[..., None, :] - logs[..., None])
+        gaps = _gap(excess, slope[..., None], self.size / size)
         counted = self.is_step[..., None, :] & (self.size <= size)
-        distances = xp.max(xp.where(counted, gaps, 0.0), axis=-1)
-        return xp.where(_pick(self.allowed, last), distances, math.inf)
+        return xp.where(allowed, xp.max(xp.where(counted, gaps, 0.0), axis=-1), math.inf)
 
 
 def _gap(excess: Array, slope: Array, share: Array) -> Array:

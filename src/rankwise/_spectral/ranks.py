@@ -8,7 +8,7 @@ from typing import Any
 
 from .._arrays.backend import Array, as_result, computing_on, namespace
 from .._arrays.blocks import each_matrix, one_a_matrix
-from .._arrays.dtypes import is_complex, wide_dtype
+from .._arrays.dtypes import is_complex, storage_eps, wide_dtype
 from .._arrays.host import through_numpy
 from .._arrays.intake import as_matrices, as_number
 from .._arrays.scaling import ratio
@@ -48,7 +48,7 @@ def _stable_rank_from_top(x: Array) -> Array | None:
     with computing_on(x):
         for one in each_matrix(x):
             matrix = Matrix.of(one, "w")
-            top = top_value(matrix, tolerance(x)) if matrix.energy else 1.0
+            top = top_value(matrix, tolerance(storage_eps(x))) if matrix.energy else 1.0
             if top is None:
                 return None
             ranks.append(matrix.widened().energy / top)

@@ -52,7 +52,6 @@ def scaled_singular_values(x: Array, name: str, large_only: bool = False) -> tup
 
 def _of_group(x: Array, name: str, large_only: bool) -> tuple[Array, Array]:
     """Of one tall matrix, or of a stack of them along one axis."""
-    xp = namespace(x)
     if math.prod(x.shape) <= _SVD_IS_CHEAPER and not isinstance(x, Chunked):
         small, energy, unit = _in_range(x, name, compact, total_squares)
         s = svd_values(small, energy)
@@ -62,7 +61,7 @@ def _of_group(x: Array, name: str, large_only: bool) -> tuple[Array, Array]:
     else:
         small, energy, unit = _in_range(x, name, compact, total_squares, always_scale=True)
         s = svd_values(small, energy)
-    return s, xp.ones_like(energy) if unit is None else unit[..., 0, 0]
+    return s, 1 + 0 * energy if unit is None else unit[..., 0, 0]
 
 
 def _in_range(

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from .._arrays.backend import Array, as_result, clip, computing_on, namespace
-from .._arrays.dtypes import is_complex, storage_eps, widen
+from .._arrays.backend import Array, as_result, clip, computing_on, namespace, sum_squares
+from .._arrays.dtypes import eps_of, is_complex, storage_eps, widen
 from .._arrays.host import Exported, exported, through_numpy
 from .._arrays.intake import as_array, as_count, as_matrices, check_factors, check_finite
 from .._arrays.scaling import largest_entry, ratio, rounding_floor, unit_of
@@ -99,8 +99,9 @@ class Spectrum(Exported):
     @cached_property
     def _relative(self) -> Array:
         """s_i / s_1, and all zeros for a zero matrix. Metrics of these are free of scale."""
-        top = unit_of(self._scaled[..., :1])
-        return ratio(self._scaled / top, self._scaled[..., :1] / top)
+        top = self._scaled[..., :1]
+        unit = unit_of(top)
+        return ratio(self._scaled / unit, top / unit)
 
     def _absolute(self, relative: Array) -> Array:
         """A multiple of s_1, in the units of the matrix."""
@@ -110,9 +111,9 @@ class Spectrum(Exported):
     def _floor(self) -> Array:
         """The rounding floor relative to s_1, with shape (..., 1)."""
         xp = namespace(self._scaled)
-        frobenius = xp.sqrt(xp.sum(self._relative**2, axis=-1, keepdims=True))
-        computed_eps = float(xp.finfo(self._scaled.dtype).eps)
-        floor = rounding_floor(frobenius, self.shape[-2:], self._eps, computed_eps)
+        frobenius = xp.sqrt(sum_squares(self._relative))
+        floor = rounding_floor(frobenius, self.shape[-2:], self._eps, eps_of(self._scaled))
+        floor = xp.reshape(floor, (*self.shape[:-2], 1))
         return clip(floor, low=self._inherited_floor) if self._inherited_floor else floor
 
 

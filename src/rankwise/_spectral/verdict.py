@@ -1,21 +1,21 @@
 """Count the signal in a matrix whose noise, if it has any, is the same in every entry."""
 
 import math
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from .._arrays.backend import Array, namespace, to_host
+from .._arrays.dtypes import eps_of
 from .._arrays.scaling import largest_entry, rounding_floor, unit_of
 from .._arrays.sparse import stored_entries, threads_for_products
 from .._linalg.leading import MAX_DEGREE, Wanted, block_size, leading_triplets
 from .._linalg.matrix import Matrix
-from .._linalg.reduce import gram, prefers_one_pass, tall
+from .._linalg.reduce import checked_eigh, gram, prefers_one_pass, tall
 from .._linalg.subspace import Floats, Subspace
 from .laws import bulk_edges, bulk_median, edge_law, noise_edges
-from .marchenko_pastur import MPFit, mp_fit
-from .spectrum import spectrum_of
+from .marchenko_pastur import estimate_noise
+from .spectrum import Spectrum, spectrum_of
 
 MIN_SIDE = 10  # fewer singular values show no bulk
 
@@ -48,24 +48,25 @@ def from_spectrum(x: Array, question: Question) -> Verdict:
     values, (count, long_side) = spectrum_of(x, question.name), sorted(question.shape)
     s = to_host(values._relative)
 
-    def fit(rank: int) -> MPFit:
-        leading = replace(values, shape=(long_side, rank), _scaled=s[:rank], _unit=s[0])
-        return mp_fit(replace(leading, _eps=question.eps), alpha=question.alpha)
+    def fit(rank: int) -> tuple[float, int]:
+        leading = Spectrum((long_side, rank), s[:rank], s[0], question.eps, values._complex)
+        variance, spikes = estimate_noise(leading, question.alpha)
+        return math.sqrt(variance[0]), int(spikes[0])
 
-    bulk = fit(count)
-    if bulk.sigma == 0:
-        return Verdict(int(bulk.spikes), 0.0, None)
+    sigma, spikes = fit(count)
+    if sigma == 0:
+        return Verdict(spikes, 0.0, None)
     exact = s[:count].astype(np.float64)
-    floor = float(to_host(replace(values, _eps=question.eps)._floor)[0])
+    floor = rounding_floor(math.sqrt(s @ s), values.shape, question.eps, eps_of(s))
     rank = _before_gap(exact, long_side, floor)
     if _is_too_narrow(exact[:rank], long_side):
         return Verdict(rank or count, 0.0, None)
     if rank is not None:
-        bulk = fit(rank)
+        sigma, spikes = fit(rank)
         if not _few_lines_depend(x, rank):
             noise = np.sum(exact[rank:] ** 2) / ((long_side - rank) * (count - rank))
-            return Verdict(rank, math.sqrt(noise) if s[rank] > floor else 0.0, int(bulk.spikes))
-    return Verdict(int(bulk.spikes), float(bulk.sigma), int(bulk.spikes))
+            return Verdict(rank, math.sqrt(noise) if s[rank] > floor else 0.0, spikes)
+    return Verdict(spikes, sigma, spikes)
 
 
 def _before_gap(s: Floats, long_side: int, floor: float) -> int | None:
@@ -91,7 +92,7 @@ def _few_lines_depend(x: Array, rank: int) -> bool:
     Those leave noise as noisy as it was. In clean data every line has a share in the null space.
     """
     xp, x = namespace(x), tall(x)
-    vectors = xp.linalg.eigh(gram(x, unit_of(largest_entry(stored_entries(x)))))[1]
+    vectors = checked_eigh(gram(x, unit_of(largest_entry(stored_entries(x)))))[1]
     shares = to_host(xp.sum(xp.abs(vectors[:, : x.shape[1] - rank]) ** 2, axis=1))
     shares = shares[shares < 0.999]  # not the empty lines
     # Centring gives every line the same share.

@@ -1,0 +1,56 @@
+"""NumPy as an array API namespace, less the Python wrappers that outweigh work on small arrays."""
+
+from typing import Any
+
+import numpy as np
+
+
+def __getattr__(name: str) -> Any:
+    return globals().setdefault(name, getattr(np, name))
+
+
+def sum(x: Any, /, *, axis: Any = None, dtype: Any = None, keepdims: bool = False) -> Any:
+    return np.add.reduce(x, axis, dtype, None, keepdims)
+
+
+def max(x: Any, /, *, axis: Any = None, keepdims: bool = False) -> Any:
+    return np.maximum.reduce(x, axis, None, None, keepdims)
+
+
+def all(x: Any, /, *, axis: Any = None) -> Any:
+    return np.logical_and.reduce(x, axis)
+
+
+def any(x: Any, /, *, axis: Any = None) -> Any:
+    return np.logical_or.reduce(x, axis)
+
+
+def count_nonzero(x: Any, /, *, axis: Any = None, keepdims: bool = False) -> Any:
+    return np.add.reduce(x.astype(np.bool_, copy=False), axis, np.intp, None, keepdims)
+
+
+def cumulative_sum(x: Any, /, *, axis: int = 0, include_initial: bool = False) -> Any:
+    if include_initial:
+        return np.cumulative_sum(x, axis=axis, include_initial=True)
+    return np.add.accumulate(x, axis)
+
+
+def flip(x: Any, /, *, axis: Any = None) -> Any:
+    return x[..., ::-1] if axis in (-1, x.ndim - 1) else np.flip(x, axis)
+
+
+def take_along_axis(x: Any, indices: Any, /, *, axis: int = -1) -> Any:
+    return x[indices] if x.ndim == 1 else np.take_along_axis(x, indices, axis)
+
+
+def reshape(x: Any, /, shape: Any) -> Any:
+    return x.reshape(shape)
+
+
+def astype(x: Any, dtype: Any, /) -> Any:
+    return x.astype(dtype)
+
+
+def clip(x: Any, /, min: Any = None, max: Any = None) -> Any:
+    x = x if min is None else np.maximum(x, min)
+    return x if max is None else np.minimum(x, max)
