@@ -1,12 +1,13 @@
-"""A tall Dask array beside Dask's own SVD: python benchmarks/cluster.py"""
+"""A tall Dask array beside Dask's own SVD."""
 
 import dask.array as da
 import numpy as np
-from timing import COMPARISON, at_best_threads, comparison, machine, print_table, race
+from timing import COMPARISON, at_best_threads, comparison, race, table
 
 import rankwise as rw
 
 
+@table(COMPARISON)
 def tall(rows=2_000_000, columns=256):
     rng = da.random.default_rng(0)
     x = rng.standard_normal((rows, columns), chunks=(50_000, -1)).persist()
@@ -17,9 +18,4 @@ def tall(rows=2_000_000, columns=256):
     np.testing.assert_allclose(rw.spectrum(x).singular_values, peer(), 1e-9)
     times = race({"ours": lambda: rw.measure(x), "peer": at_best_threads(peer)}, rounds=2)
     work = f"`measure`, {rows} x {columns} float64 Dask array in memory"
-    return comparison(work, "`dask.array.linalg.svd`, values only", *times.values(), "3x")
-
-
-if __name__ == "__main__":
-    print(machine())
-    print_table(COMPARISON, [tall()])
+    yield comparison(work, "`dask.array.linalg.svd`, values only", *times.values(), "3x")

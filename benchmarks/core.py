@@ -1,4 +1,4 @@
-"""The metrics, the kernel and the fixed step, each beside its peer: python benchmarks/core.py"""
+"""The metrics, the kernel and the fixed step, each beside its peer."""
 
 from functools import partial
 
@@ -6,7 +6,7 @@ import numpy as np
 import plain
 import torch
 from inputs import gpt2_matrices
-from timing import COMPARISON, comparison, machine, print_table, race
+from timing import COMPARISON, comparison, race, table
 
 import rankwise as rw
 
@@ -74,14 +74,10 @@ def large_path():
     return fixed_step(work, "2x", x, [0, 1], init=init, eta=1e-3, steps=100, mu=1e-3)
 
 
-def rows():
+@table(COMPARISON)
+def targets():
     yield metrics()
     yield kernel(500, 400, 32, 500, "15x")
     yield kernel(100_000, 2000, 64, 3, "10x")
     yield reference_run()
     yield large_path()
-
-
-if __name__ == "__main__":
-    print(machine())
-    print_table(COMPARISON, rows())

@@ -1,4 +1,4 @@
-"""The default solver beside peers that are told the rank: python benchmarks/factoring.py"""
+"""The default solver beside peers that are told the rank."""
 
 from functools import partial
 
@@ -12,12 +12,13 @@ from scipy import sparse
 from scipy.sparse.linalg import svds
 from sklearn.datasets import load_sample_image
 from sklearn.utils.extmath import randomized_svd
-from timing import COMPARISON, at_best_threads, comparison, duration, machine, print_table, race
+from timing import COMPARISON, at_best_threads, comparison, duration, race, table
 
 import rankwise as rw
 
 rng = np.random.default_rng(0)
 RANK = 20
+SOLVERS = ["rankwise", "PROPACK", "ARPACK", "randomized", "randomized, n_iter=2"]
 
 
 def loss_of_span(x, u):
@@ -46,8 +47,9 @@ def fixed_rank(name, x, rounds=3):
     return [name, *cells, f"{accurate / times['rankwise']:.1f}x"]
 
 
-def fixed_rank_rows(large):
-    layers = gpt2_matrices()
+@table(["rank 20 of", *SOLVERS, "speed-up at equal accuracy"])
+def given_rank():
+    layers, large = gpt2_matrices(), planted(rng, (8000, 4000), RANK, np.float32)
     yield fixed_rank("8000 x 4000, rank 20 plus noise", large)
     yield fixed_rank("GPT-2 MLP, 768 x 3072", layers["h.5.mlp.c_fc.weight"])
     yield fixed_rank("GPT-2 attention, 768 x 2304", layers["h.9.attn.c_attn.weight"])
@@ -90,8 +92,10 @@ def stable_rank():
     return comparison(work, peer, *times.values(), "15x")
 
 
-def path_or_separate_fits(x):
+@table(["method", "time", "rank", "loss"])
+def path_or_separate_fits():
     """The path holds both fixed-rank fits, and every rank between."""
+    x = planted(rng, (2000, 1500), RANK)
     runners = {
         "path from 64 pairs": partial(rw.rank_path, x, max_rank=64),
         "one fit at rank 64": partial(rw.factorize, x, rank=64),
@@ -103,16 +107,8 @@ def path_or_separate_fits(x):
         yield [name, duration(seconds), fit.rank, f"{fit.loss:.7g}"]
 
 
-def other_rows(large, medium):
-    yield automatic_rank(large)
-    yield default_path(medium)
+@table(COMPARISON)
+def targets():
+    yield automatic_rank(planted(rng, (8000, 4000), RANK, np.float32))
+    yield default_path(planted(rng, (2000, 1500), RANK))
     yield stable_rank()
-
-
-if __name__ == "__main__":
-    print(machine())
-    large, medium = planted(rng, (8000, 4000), RANK, np.float32), planted(rng, (2000, 1500), RANK)
-    solvers = ["rankwise", "PROPACK", "ARPACK", "randomized", "randomized, n_iter=2"]
-    print_table(["rank 20 of", *solvers, "speed-up at equal accuracy"], fixed_rank_rows(large))
-    print_table(COMPARISON, other_rows(large, medium))
-    print_table(["method", "time", "rank", "loss"], path_or_separate_fits(medium))

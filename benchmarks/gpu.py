@@ -9,7 +9,7 @@ from functools import partial
 
 import numpy as np
 import torch
-from timing import COMPARISON, comparison, machine, print_table, race
+from timing import COMPARISON, Table, comparison, machine, race
 
 import rankwise as rw
 
@@ -109,4 +109,4 @@ if __name__ == "__main__":
     if on_gpu and not torch.cuda.is_available():
         parser.exit(1, "no GPU is visible to PyTorch; --cpu runs the same code at small sizes\n")
     print(torch.cuda.get_device_name() if on_gpu else f"Not a GPU: {machine()}")
-    print_table(COMPARISON, Bench(on_gpu).rows())
+    Table(COMPARISON, Bench(on_gpu).rows()).printed()

@@ -1,4 +1,4 @@
-"""Rank estimates and denoising beside other tools: python benchmarks/rank_estimation.py"""
+"""Rank estimates and denoising beside other tools."""
 
 import time
 
@@ -6,7 +6,7 @@ import numpy as np
 from optht import optht
 from screenot.ScreeNOT import adaptiveHardThresholding
 from sklearn.decomposition import PCA
-from timing import duration, machine, print_table
+from timing import duration, table
 
 import rankwise as rw
 
@@ -101,8 +101,12 @@ DENOISING = [
     ((600, 300), 10, 5, uneven),
 ]
 
-if __name__ == "__main__":
-    print(machine())
-    print_table(["noise", "true rank", *ESTIMATORS], (counts(*case) for case in COUNTS))
-    heading = ["relative error", "`shrink=True`", "`factorize(x)`", "optht", "ScreeNOT"]
-    print_table(heading, (denoising(*case) for case in DENOISING))
+
+@table(["noise", "true rank", *ESTIMATORS])
+def spike_counts():
+    return (counts(*case) for case in COUNTS)
+
+
+@table(["relative error", "`shrink=True`", "`factorize(x)`", "optht", "ScreeNOT"])
+def errors():
+    return (denoising(*case) for case in DENOISING)

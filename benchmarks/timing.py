@@ -4,8 +4,11 @@ import os
 import platform
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
+from importlib.metadata import version
+from itertools import chain
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import threadpoolctl
@@ -57,11 +60,28 @@ def comparison(work: str, peer: str, ours: float, theirs: float, target: str = "
 COMPARISON = ["work", "against", "rankwise", "peer", "speed-up", "target"]
 
 
-def print_table(heading: list[str], rows) -> None:
-    """Print Markdown, each row as soon as it is measured."""
-    print("\n| " + " | ".join(heading) + " |\n|" + "---|" * len(heading))
-    for row in rows:
-        print("| " + " | ".join(map(str, row)) + " |", flush=True)
+class Table(NamedTuple):
+    heading: list[str]
+    rows: Iterable[Sequence]
+
+    def printed(self) -> str:
+        """The table in Markdown. Each row is printed as soon as it is measured."""
+        lines = []
+        for row in chain([self.heading, None], self.rows):
+            cells = "---|" * len(self.heading) if row is None else "".join(f" {c} |" for c in row)
+            lines.append(f"|{cells}\n")
+            print(lines[-1], end="", flush=True)
+        return "".join(lines)
+
+
+def table(heading: list[str]) -> Callable:
+    """Turn a generator of rows into a function that returns their `Table`."""
+    return lambda rows: lambda: Table(heading, rows())
+
+
+@table(["processor and libraries", "PyTorch", "SciPy"])
+def setup():
+    yield machine(), version("torch"), version("scipy")
 
 
 def machine() -> str:
@@ -84,6 +104,3 @@ def typical_seconds(run: Callable, budget=0.02) -> float:
         run()
         times.append(time.perf_counter() - start)
     return statistics.median(times[1:] or times)
-
-
-Table = None

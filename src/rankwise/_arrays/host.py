@@ -63,7 +63,7 @@ def exported(result: Any, export: Export | None) -> Any:
         return tuple(exported(part, export) for part in result)
     if isinstance(result, dict):
         return {key: exported(part, export) for key, part in result.items()}
-    return type(result)(**exported(vars(result), export)) if is_dataclass(result) else result
+    return replace(result, **exported(vars(result), export)) if _is_record(result) else result
 
 
 def mark_changed(x: Array) -> None:
@@ -82,6 +82,10 @@ class _ElsewhereError(Exception):
     """A matrix is not in the library and on the device of the first argument."""
 
 
+def _is_record(value: Any) -> bool:
+    return is_dataclass(value) and type(value).__module__.startswith("rankwise.")
+
+
 def _export_for(x: Any) -> Export | None:
     """The way back from NumPy to the library of x, if x can be viewed."""
     if type(x) is np.ndarray or not ENABLED:
@@ -95,7 +99,7 @@ def _export_for(x: Any) -> Export | None:
         is_narrow = x.dtype is torch.complex32 or (x.itemsize == 1 and x.is_floating_point())
         return _to_torch if is_dense and not is_narrow else None
     if jax and isinstance(x, jax.Array):
-        device = getattr(x, "device", None)  # a tracer has none
+        device: Any = getattr(x, "device", None)  # a tracer has none
         return _ToJax(device.id) if getattr(device, "platform", "") == "cpu" else None
     return None
 
@@ -107,8 +111,8 @@ def _viewed(value: Any, export: Export) -> Any:
         return replace(value, _export=None)
     if isinstance(value, (tuple, list)):
         return tuple(_viewed(part, export) for part in value)
-    if is_dataclass(value):
-        return type(value)(**{key: _viewed(part, export) for key, part in vars(value).items()})
+    if _is_record(value):
+        return replace(value, **{key: _viewed(part, export) for key, part in vars(value).items()})
     if _export_for(value) != export:
         if getattr(value, "ndim", 0) > 1:
             raise _ElsewhereError

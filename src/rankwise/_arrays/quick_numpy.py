@@ -4,17 +4,20 @@ from typing import Any
 
 import numpy as np
 
+_sum: Any = np.add.reduce
+_max: Any = np.maximum.reduce
+
 
 def __getattr__(name: str) -> Any:
     return globals().setdefault(name, getattr(np, name))
 
 
 def sum(x: Any, /, *, axis: Any = None, dtype: Any = None, keepdims: bool = False) -> Any:
-    return np.add.reduce(x, axis, dtype, None, keepdims)
+    return _sum(x, axis, dtype, None, keepdims)
 
 
 def max(x: Any, /, *, axis: Any = None, keepdims: bool = False) -> Any:
-    return np.maximum.reduce(x, axis, None, None, keepdims)
+    return _max(x, axis, None, None, keepdims)
 
 
 def all(x: Any, /, *, axis: Any = None) -> Any:
@@ -26,7 +29,7 @@ def any(x: Any, /, *, axis: Any = None) -> Any:
 
 
 def count_nonzero(x: Any, /, *, axis: Any = None, keepdims: bool = False) -> Any:
-    return np.add.reduce(x.astype(np.bool_, copy=False), axis, np.intp, None, keepdims)
+    return _sum(x.astype(np.bool_, copy=False), axis, np.intp, None, keepdims)
 
 
 def cumulative_sum(x: Any, /, *, axis: int = 0, include_initial: bool = False) -> Any:

@@ -3,7 +3,7 @@
 import math
 from functools import partial, reduce
 
-from .backend import Array, clip, namespace
+from .backend import Array, all_true, clip, namespace
 from .blocks import fold_rows
 from .dtypes import cast, eps_of, is_complex, widen, working_dtype
 
@@ -33,6 +33,12 @@ def unit_of(size: Array) -> Array:
 def safe_limit(x: Array) -> float:
     """A power of two, L: squares of sizes from 1 / L to L can be summed at the precision of x."""
     return 2.0**341 if eps_of(x) < 1e-10 else 2.0**42
+
+
+def is_moderate(energy: Array) -> bool:
+    """Whether these sums of squares show that their entries are finite and need no scaling."""
+    limit = safe_limit(energy)
+    return all_true((energy > 1 / limit) & (energy < limit))
 
 
 def ratio(top: Array, bottom: Array) -> Array:

@@ -14,11 +14,16 @@ import numpy as np
 
 from .._arrays.backend import Array, like
 from .._linalg.errors import squared_error
-from .._linalg.leading import Triplets, Wanted, leading_triplets
+from .._linalg.leading import Triplets
 from .._linalg.matrix import Matrix
-from .._linalg.subspace import Floats, Tick
+from .._linalg.subspace import Floats
 from .loop import descend
 from .result import Factorization
+
+_UNCONVERGED = (
+    "the leading singular vectors of x did not converge: the values near the last wanted one lie "
+    "too close together, and the loss may not be the least. Try a larger rank"
+)
 
 
 class Optimum:
@@ -30,6 +35,8 @@ class Optimum:
     def __init__(
         self, matrix: Matrix, triplets: Triplets, mu: float, projection: bool = True
     ) -> None:
+        if not triplets.converged:
+            warnings.warn(_UNCONVERGED, RuntimeWarning, stacklevel=5)
         self.mu, self.converged, self.eps = mu, triplets.converged, matrix.eps
         t = triplets.s - threshold(matrix, 0.0, mu)
         self.t = t = t[t > 0]
@@ -39,7 +46,8 @@ class Optimum:
         self.loss = matrix.energy / 2 - math.fsum(self.gains.tolist())
         # Under this share of the energy, the rounding of that difference would show.
         if not projection or self.loss < max(1e5 * self.eps, 1e-5) * matrix.energy / 2:
-            self.loss = squared_error(matrix, self.u, self.v) / 2
+            about = 2 * self.loss if projection else math.inf
+            self.loss = squared_error(matrix, self.u, self.v, about) / 2
         self.u *= matrix.root
         self.v *= matrix.root
         self.units = Matrix(None, matrix.root, matrix.energy, None)  # a path must not keep x alive
@@ -92,21 +100,6 @@ class Stages(Sequence[Factorization]):
         if isinstance(index, slice):
             return Stages(self.optimum, self.ranks[index], self.lambdas[index])
         return self.optimum.result(self.ranks[index], self.lambdas[index])
-
-
-def best_triplets(
-    matrix: Matrix, wanted: Wanted, seed: int, tick: Tick, start: tuple[Array, Array] | None = None
-) -> Triplets:
-    """`leading_triplets`, with a warning if they did not converge."""
-    triplets = leading_triplets(matrix, wanted, seed, start, tick)
-    if not triplets.converged:
-        warnings.warn(
-            "the leading singular vectors of x did not converge: the values near the last wanted "
-            "one lie too close together, and the loss may not be the least. Try a larger rank",
-            RuntimeWarning,
-            stacklevel=5,
-        )
-    return triplets
 
 
 def threshold(matrix: Matrix, lam: float, mu: float) -> float:

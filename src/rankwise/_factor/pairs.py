@@ -70,7 +70,8 @@ def _in_place(u: Any, v: Any, eta: Any, lam: float) -> Array:
     eta, lam = _as_eta(eta, left), as_number(lam, "lam")
     _check_writable(u, left, "u")
     _check_writable(v, right, "v")
-    new_left, new_right, keep = _checked(*promote(left, right), eta, lam, True, True)
+    working_u, working_v = promote(left, right)
+    new_left, new_right, keep = _checked(working_u, working_v, eta, lam, True, True)
     if new_left is not left or new_right is not right:
         with computing_on(left):
             left[...] = cast(new_left, left.dtype)

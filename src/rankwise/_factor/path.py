@@ -6,11 +6,11 @@ from .._arrays.backend import Array, computing_on
 from .._arrays.dtypes import cast, promote
 from .._arrays.host import through_numpy
 from .._arrays.intake import as_count, as_number, as_real_matrix
-from .._linalg.leading import Wanted
+from .._linalg.leading import Wanted, leading_triplets
 from .._linalg.matrix import Matrix
-from .._linalg.subspace import Tick, no_tick
+from .._linalg.subspace import Tick
 from .fixed_step import fixed_step_stages
-from .optimum import Optimum, Stages, best_triplets, every_rank, threshold
+from .optimum import Optimum, Stages, every_rank, threshold
 from .problem import MISSING_ADVICE, as_init, as_lambdas, as_max_rank
 from .progress import progress_bar
 from .result import RankPath
@@ -59,7 +59,7 @@ def rank_path(
         x, *factors = promote(x, *(init or ()))
         matrix = Matrix.of(x, "x", MISSING_ADVICE)
         if not factors or lambdas is None:
-            best = Optimum(matrix, best_triplets(matrix, Wanted(most), seed, no_tick), 0.0)
+            best = Optimum(matrix, leading_triplets(matrix, Wanted(most), seed), 0.0)
             factors = factors or [best.u, best.v]
             # The fixed step keeps a pair of value t while 2 t > 4 eta lam.
             t = best.t * matrix.root * matrix.root - mu
@@ -75,7 +75,7 @@ def _best_path(
     matrix = Matrix.of(x, "x", MISSING_ADVICE)
     wanted = Wanted(most, threshold(matrix, lambdas[0] if lambdas else 0.0, mu))
     start = init and tuple(cast(side, matrix.dtype) for side in init)
-    optimum = Optimum(matrix, best_triplets(matrix, wanted, seed, tick, start), mu)
+    optimum = Optimum(matrix, leading_triplets(matrix, wanted, seed, start, tick), mu)
     if lambdas is None:
         ranks, scaled = every_rank(optimum.t**2 / 4, matrix.eps)
         lambdas = [matrix.squared(lam) for lam in scaled]

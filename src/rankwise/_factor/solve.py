@@ -1,18 +1,18 @@
 """`factorize`: the best factors at one rank."""
 
 import math
+from functools import partial
 from typing import Any
 
 from .._arrays.backend import Array, computing_on
 from .._arrays.host import through_numpy
 from .._arrays.intake import as_count, as_number, as_real_matrix
-from .._linalg.leading import Wanted
+from .._linalg.leading import Triplets, Wanted, leading_triplets
 from .._linalg.matrix import Matrix
-from .._linalg.subspace import Tick
 from .._spectral.marchenko_pastur import DEFAULT_ALPHA
 from .._spectral.signal import Signal, find_signal
 from .._spectral.verdict import MIN_SIDE
-from .optimum import Optimum, best_triplets, threshold
+from .optimum import Optimum, threshold
 from .problem import MISSING_ADVICE, as_max_rank
 from .progress import progress_bar
 from .result import Factorization
@@ -66,7 +66,8 @@ def factorize(
             threshold(matrix, lam, mu),
             _wanted_energy(matrix, energy),
         )
-        optimum = _optimum(matrix, wanted, signal if shrink else None, mu, seed, tick)
+        find = partial(leading_triplets, seed=seed, tick=tick)
+        optimum = _optimum(matrix, wanted, signal, mu, shrink, find)
         (found,) = optimum.ranks([0.0 if shrink else matrix.per_squared_unit(lam)])
         if found == max_rank and found < most:
             set_by = f"max_rank={max_rank}"
@@ -121,12 +122,20 @@ def _describe_signal(signal: Signal) -> str:
 
 
 def _optimum(
-    matrix: Matrix, wanted: Wanted, noise: Signal | None, mu: float, seed: int, tick: Tick
+    matrix: Matrix,
+    wanted: Wanted,
+    signal: Signal | None,
+    mu: float,
+    shrink: bool,
+    find: "partial[Triplets]",
 ) -> Optimum:
-    """The wanted pairs of x, or, given its noise, of the signal under it."""
-    if noise is None:
-        return Optimum(matrix, best_triplets(matrix, wanted, seed, tick), mu)
-    if noise.scales and wanted != Wanted(wanted.most):  # lam and energy speak of x itself
-        wanted = Wanted(len(best_triplets(matrix, wanted, seed, tick).s))
-    triplets = best_triplets(noise.equalised, wanted, seed, tick)
-    return Optimum(matrix, denoised(triplets, noise), 0.0, projection=False)
+    """The wanted pairs of x, or, with `shrink`, of the signal under its noise."""
+    if signal and shrink and signal.scales and wanted != Wanted(wanted.most):
+        wanted = Wanted(len(find(matrix, wanted).s))  # lam and energy speak of x itself
+    if signal and signal.triplets and wanted == Wanted(len(signal.triplets.s)):
+        triplets = signal.triplets
+    else:
+        triplets = find(signal.equalised if signal and shrink else matrix, wanted)
+    if signal and shrink:
+        return Optimum(matrix, denoised(triplets, signal), 0.0, projection=False)
+    return Optimum(matrix, triplets, mu)

@@ -1,8 +1,10 @@
 """The squared error of a fit u v^T to a `Matrix`: in all, and by row and column."""
 
+import math
+import operator
 from functools import partial
 
-from .._arrays.backend import Array, DType, clip, is_row_major, namespace
+from .._arrays.backend import Array, clip, is_row_major, namespace
 from .._arrays.blocks import fold_rows
 from .._arrays.dtypes import cast, wide_dtype, widen
 from .._arrays.sparse import Sparse, stored_entries
@@ -13,11 +15,18 @@ _Errors = tuple[list[Array], Array]  # of the rows, block by block, and of the c
 _CLOSE_FIT = 1e-4  # share of the energy under which float32 rounding would show in the error
 
 
-def squared_error(matrix: Matrix, u: Array, v: Array) -> float:
-    """|x / unit - u v^T|_F^2."""
+def squared_error(matrix: Matrix, u: Array, v: Array, about: float = math.inf) -> float:
+    """|x / unit - u v^T|_F^2, which may be known to be `about` this much."""
     if isinstance(matrix.x, Sparse):
         return float(namespace(u).sum(_expanded(matrix, widen(u), widen(v))))
-    return float(namespace(u).sum(line_errors(matrix, u, v)[0 if is_row_major(matrix.x) else 1]))
+    if not is_row_major(matrix.x):
+        return squared_error(matrix.T, v, u, about)
+    least = _CLOSE_FIT * matrix.energy
+    for dtype in dict.fromkeys([matrix.dtype if about > least else wide_dtype(u), wide_dtype(u)]):
+        work = partial(_total_of_block, transposed=cast(v, dtype).mT, root=matrix.root)
+        if (total := float(fold_rows(matrix.x, work, operator.add, u))) > least:
+            break
+    return total
 
 
 def line_errors(matrix: Matrix, u: Array, v: Array) -> tuple[Array, Array]:
@@ -29,16 +38,25 @@ def line_errors(matrix: Matrix, u: Array, v: Array) -> tuple[Array, Array]:
         return line_errors(matrix.T, v, u)[::-1]
     xp = namespace(u)
     for dtype in dict.fromkeys([matrix.dtype, wide_dtype(u)]):
-        work = partial(_of_block, transposed=cast(v, dtype).mT, root=matrix.root, dtype=dtype)
+        work = partial(_of_block, transposed=cast(v, dtype).mT, root=matrix.root)
         rows, columns = fold_rows(matrix.x, work, _joined, u)
         if float(xp.sum(columns)) > _CLOSE_FIT * matrix.energy:
             break
     return xp.concat(rows), columns
 
 
-def _of_block(block: Array, u: Array, transposed: Array, root: float, dtype: DType) -> _Errors:
-    xp, squares = namespace(block), in_unit(block, root, dtype)
-    squares -= cast(u, dtype) @ transposed
+def _residual(block: Array, u: Array, transposed: Array, root: float) -> Array:
+    residual = in_unit(block, root, transposed.dtype)
+    residual -= cast(u, transposed.dtype) @ transposed
+    return residual
+
+
+def _total_of_block(block: Array, u: Array, transposed: Array, root: float) -> Array:
+    return namespace(block).sum(row_squares(_residual(block, u, transposed, root)))
+
+
+def _of_block(block: Array, u: Array, transposed: Array, root: float) -> _Errors:
+    xp, squares = namespace(block), _residual(block, u, transposed, root)
     rows = row_squares(squares)
     squares *= squares
     return [rows], widen(xp.sum(squares, axis=0))

@@ -37,10 +37,10 @@ class Variances:
         variance = 2 / (9 * self.freedom)
         return (np.cbrt(self.ratios[self.live]) - 1 + variance) / math.sqrt(variance)
 
-    @property
+    @cached_property
     def spread(self) -> float:
         """About 1 where the ratios differ by chance, and near 0 once they have been equalised."""
-        return float(np.mean(self._scores**2))
+        return float(self._scores @ self._scores) / len(self._scores)
 
     @property
     def differ(self) -> bool:
@@ -54,7 +54,7 @@ class Residual:
     """What is left of a matrix once up to `pairs` leading pairs are taken out."""
 
     def __init__(self, matrix: Matrix, pairs: int, live: list[Mask]) -> None:
-        u, s, v, _ = leading_triplets(matrix, Wanted(pairs), seed=0)
+        u, s, v, _ = self.triplets = leading_triplets(matrix, Wanted(pairs), seed=0)
         errors = line_errors(matrix, u, v * like(s, v))
         self.s, self.live = s, live
         self.errors = [to_host(side).astype(np.float64) for side in errors]
@@ -80,11 +80,13 @@ class Residual:
             later, live = self.vectors[i][:, pairs:], self.live[i]
             energy = self.errors[i] + np.einsum("ij,ij,j->i", later, later, self.s[pairs:] ** 2)
             variance = energy / _left(leverage)
-            ratios = variance / max(variance[live].mean(), 1e-300)
+            ratios = variance / max(variance[live].sum() / np.count_nonzero(live), 1e-300)
             # A line that holds a pair by itself shows no noise. Scale it to a leverage of 0.8.
             least = leverage / (4 * _left(leverage)) if capped else 0.0
             ratios = np.where(live, np.maximum(ratios, least + 1e-30), 1.0)
-            sides.append(Variances(ratios, live, max(int(self.live[1 - i].sum()) - pairs, 1)))
+            sides.append(
+                Variances(ratios, live, max(int(np.count_nonzero(self.live[1 - i])) - pairs, 1))
+            )
         return sides
 
     def absorbs_a_line(self, pairs: int) -> bool:
@@ -94,6 +96,8 @@ class Residual:
         """Whether no line is louder than chance allows, not even one that the pairs absorbed."""
         if any(side.differ for side in self.variances(len(self.s))):
             return False
+        if not self.absorbs_a_line(len(self.s)):
+            return True
         leverages = self._leverages(len(self.s))
         for here, there in ((0, 1), (1, 0)):
             # A loud line is loud all along. A spike on one entry is loud only where lines cross.

@@ -4,11 +4,11 @@ import math
 from collections.abc import Callable
 from functools import partial
 
-from .._arrays.backend import Array, all_true, has_float64, namespace
+from .._arrays.backend import Array, has_float64, namespace
 from .._arrays.blocks import block_entries, each_matrix, map_matrices, spans
 from .._arrays.chunked import Chunked
 from .._arrays.intake import check_finite
-from .._arrays.scaling import largest_entry, safe_limit, unit_of
+from .._arrays.scaling import is_moderate, largest_entry, unit_of
 from .._arrays.sparse import stored_entries
 from .._linalg.reduce import (
     check_reducible,
@@ -77,9 +77,7 @@ def _in_range(
     """
     if not always_scale:
         reduced = reduce(x, None)
-        energy = energy_of(reduced)
-        limit = safe_limit(energy)
-        if all_true((energy > 1 / limit) & (energy < limit)):
+        if is_moderate(energy := energy_of(reduced)):
             return reduced, energy, None
     check_finite(x, name)
     unit = unit_of(largest_entry(stored_entries(x)))[..., None, None]

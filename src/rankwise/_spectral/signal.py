@@ -16,8 +16,9 @@ from .._arrays.host import through_numpy
 from .._arrays.intake import as_matrices
 from .._arrays.rescaled import is_plain
 from .._linalg.errors import line_errors
+from .._linalg.leading import Triplets
 from .._linalg.matrix import Matrix
-from .._linalg.reduce import is_reducible
+from .._linalg.reduce import is_reducible, total_squares
 from .._linalg.subspace import Floats
 from .marchenko_pastur import DEFAULT_ALPHA, as_alpha
 from .residual import SOME_PAIRS, Equaliser, Mask, Residual
@@ -36,6 +37,8 @@ class Signal(NamedTuple):
     equalised: Matrix
     scales: tuple[Floats, Floats] | None
     """The factors of the rows and columns that turn x / unit into `equalised.x`, if any."""
+    triplets: Triplets | None = None
+    """The leading ones of x / unit, if they were found on the way."""
 
 
 @through_numpy
@@ -81,7 +84,7 @@ def find_signal(x: Array, matrix: Matrix, alpha: float, name: str) -> Signal:
         return Signal(verdict.rank, verdict.sigma, shape, matrix, None)
     left = residual()
     if verdict and verdict.spikes is not None and left.is_even():
-        return Signal(verdict.rank, verdict.sigma, shape, matrix, None)
+        return Signal(verdict.rank, verdict.sigma, shape, matrix, None, left.triplets)
     counts: list[int] = []
     while len(counts) < _MAX_ROUNDS and equaliser.adjust(left):
         scaled = matrix.rescaled(*(like(a, x, wide_dtype(matrix.x)) for a in equaliser.scales))
@@ -131,13 +134,13 @@ def _live_lines(matrix: Matrix) -> list[Mask]:
 
 def _degrees_of_freedom(matrix: Matrix, live: list[Mask], copies: int) -> tuple[int, int]:
     """Empty lines hold no noise, and centring takes one direction from it."""
-    m, n = (int(alive.sum()) // copies for alive in live)
+    m, n = (int(np.count_nonzero(alive)) // copies for alive in live)
     if min(m, n) < min(MIN_SIDE, min(matrix.shape) // copies):  # so few that they are the signal
         return matrix.shape[0] // copies, matrix.shape[1] // copies
 
     def is_centred(side: Matrix, alive: Mask) -> bool:
-        sums = side.times(like(alive[:, None] / math.sqrt(alive.sum()), side.x, side.dtype))
-        return float(namespace(sums).linalg.matrix_norm(sums)) <= side.floor(math.sqrt(side.energy))
+        ones = like(alive[:, None] / math.sqrt(np.count_nonzero(alive)), side.x, side.dtype)
+        return float(total_squares(side.times(ones))) <= side.floor(math.sqrt(side.energy)) ** 2
 
     if min(m, n) < MIN_SIDE:
         return m, n

@@ -6,11 +6,11 @@ from functools import cached_property
 from typing import Any
 
 from .._arrays.backend import Array, as_result, clip, computing_on, namespace, sum_squares
-from .._arrays.dtypes import eps_of, is_complex, storage_eps, widen
+from .._arrays.dtypes import eps_of, is_complex, promote, storage_eps, widen
 from .._arrays.host import Exported, exported, through_numpy
 from .._arrays.intake import as_array, as_count, as_matrices, check_factors, check_finite
-from .._arrays.scaling import largest_entry, ratio, rounding_floor, unit_of
-from .._linalg.reduce import triangle
+from .._arrays.scaling import is_moderate, largest_entry, ratio, rounding_floor, unit_of
+from .._linalg.reduce import svd_values, total_squares, triangle
 from .display import describe
 from .route import scaled_singular_values
 
@@ -54,8 +54,6 @@ class Spectrum(Exported):
         check_factors(u, v)
         shape = (*u.shape[:-1], v.shape[-2])
         with computing_on(u):
-            check_finite(u, "u")
-            check_finite(v, "v")
             scaled, unit = _product_values(u, v)
             padded = _pad(scaled, min(shape[-2:]))
         eps = max(storage_eps(u), storage_eps(v))
@@ -144,15 +142,25 @@ def _product_values(u: Array, v: Array) -> tuple[Array, Array]:
     xp = namespace(u)
     if u.shape[-1] == 0:  # no pairs: the same product as one pair of zeros
         u, v = (xp.zeros((*a.shape[:-1], 1), dtype=a.dtype, device=a.device) for a in (u, v))
+    left, right = triangle(u), triangle(v)
+    core = _core(left, right)
+    energies = [total_squares(part) for part in (left, right, core)]
+    if is_moderate(xp.stack(energies)):
+        return svd_values(core, energies[-1]), xp.ones_like(energies[-1])
+    check_finite(u, "u")
+    check_finite(v, "v")
     u_peak, v_peak = (largest_entry(side, axis=-2)[..., None, :] for side in (u, v))
     u_unit, v_unit = unit_of(u_peak), unit_of(v_peak)
     # Square roots keep each pair's weight in range, however u and v share it.
     weight = xp.where((u_peak > 0) & (v_peak > 0), xp.sqrt(u_unit) * xp.sqrt(v_unit), 0.0)
     root = xp.sqrt(unit_of(xp.max(weight, axis=(-2, -1), keepdims=True) ** 2))
     left, right = triangle(u, u_unit) * (weight / root), triangle(v, v_unit) * (weight / root)
-    dtype = xp.result_type(left, right)
-    core = xp.astype(left, dtype) @ xp.astype(right, dtype).mT
-    return xp.linalg.svdvals(core), root[..., 0, 0] ** 2
+    return svd_values(_core(left, right)), root[..., 0, 0] ** 2
+
+
+def _core(left: Array, right: Array) -> Array:
+    left, right = promote(left, right)
+    return left @ right.mT
 
 
 def _pad(s: Array, count: int) -> Array:
