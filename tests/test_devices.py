@@ -1,5 +1,7 @@
 """What an accelerator needs: few waits for the device, and no silent failure."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 import reference
@@ -7,8 +9,8 @@ from conftest import load
 
 import rankwise as rw
 from rankwise._arrays.observed import as_entries
-from rankwise._factor.completion.loss import Loss
-from rankwise._factor.completion.model import Model
+from rankwise._factor.completion import annealing
+from rankwise._factor.completion.holdout import Holdout, Split
 from rankwise._linalg.matrix import Matrix
 from rankwise._linalg.subspace import Subspace
 
@@ -22,7 +24,7 @@ def host_reads(torch):
     waits |= {"unique", "bincount", "masked_select"}
 
     class Counter(TorchFunctionMode):
-        reads, solvers = 0, True
+        reads, uploads = 0, False
 
         def __torch_function__(self, function, types, args=(), kwargs=None):
             name = function.__name__
@@ -30,15 +32,15 @@ def host_reads(torch):
             parts = index if isinstance(index, tuple) else (index,)
             masked = any(getattr(part, "dtype", None) == torch.bool for part in parts)
             # Factorisations wait too, to read their status.
-            solver = self.solvers and name.startswith(
-                ("linalg_chol", "linalg_eig", "linalg_inv", "linalg_s")
-            )
-            self.reads += name in waits or masked or solver
+            solver = name.startswith(("linalg_chol", "linalg_eig", "linalg_inv", "linalg_s"))
+            solver = solver and name != "linalg_solve_ex"
+            upload = self.uploads and name == "asarray" and not torch.is_tensor(args[0])
+            self.reads += name in waits or masked or solver or upload
             return function(*args, **(kwargs or {}))
 
-    def count(work, solvers=True):
+    def count(work, uploads=False):
         with Counter() as counter:
-            counter.solvers = solvers
+            counter.uploads = uploads
             work()
         return counter.reads
 
@@ -66,17 +68,24 @@ def test_the_filter_never_waits(torch, host_reads, rng):
     assert max(reads) <= 8
 
 
-def test_completion_reads_once_a_block_of_sweeps(torch, host_reads, rng, monkeypatch):
-    """Its small eigendecompositions aside, which wait inside any GPU library."""
+@pytest.mark.parametrize("stage", ["annealing", "settling"])
+def test_completion_waits_once_a_block_of_sweeps(torch, host_reads, rng, monkeypatch, stage):
     monkeypatch.setattr("rankwise._arrays.backend.KERNEL_ARRAY", None)
     x = torch.tensor(np.where(rng.random((40, 30)) < 0.5, rng.normal(size=(40, 30)), np.nan))
-    entries, _ = as_entries(x, "x")
-    loss, model = Loss(entries, lambda count: None), Model.blank(entries, "both").grown(3, 1.0, rng)
+    (entries, _), swept = as_entries(x, "x"), []
+    holdout = Holdout(entries, Split.draw(len(entries), rng), 0.0, swept.append)
+    run = annealing.Annealing(holdout, "both")
+    run.grow(3, rng)
 
     def reads(sweeps):
-        return host_reads(lambda: loss.settle(model, 0.1, sweeps, lam=1e-3), solvers=False)
+        swept.clear()
+        monkeypatch.setattr(annealing, "_SWEEPS_PER_LOOK", sweeps)
+        settle = partial(holdout.loss.settle, run.model, 0.1, sweeps, lam=1e-3)
+        count = host_reads(run.look if stage == "annealing" else settle, uploads=True)
+        assert len(swept) == sweeps
+        return count
 
-    assert 0 < reads(2) == reads(30) <= 2
+    assert 0 < reads(2) == reads(30) <= 7
 
 
 def test_metrics_wait_a_few_times_whatever_the_height(torch, host_reads, rng):

@@ -16,7 +16,7 @@ from functools import partial
 
 import numpy as np
 
-from ..._arrays.backend import Array, like, namespace, to_host
+from ..._arrays.backend import Array, clip, like, namespace, to_host
 from ..._arrays.dtypes import cast
 from ..._linalg.subspace import Floats
 from ..loop import descend
@@ -94,7 +94,7 @@ class Annealing:
         if self.model.u.dtype != self.holdout.dtype:
             self._restart()
         improve = partial(self._improve, relaxed=relaxed)
-        u, v = descend(improve, self.model.u, self.model.v, 0.0, _SWEEPS_PER_LOOK)
+        u, v = descend(improve, self.model.u, self.model.v, 0.0, 1)
         self.model, xp = self.model.with_pairs(u, v), namespace(u)
         sizes = xp.sqrt(self.row_weights @ (u * u)) * xp.sqrt(self.col_weights @ (v * v))
         report = to_host(xp.concat([xp.stack([self.noise, self.error]), sizes / self.edge]))
@@ -102,16 +102,16 @@ class Annealing:
         return float(report[0]), float(report[1])
 
     def _improve(self, u: Array, v: Array, relaxed: bool) -> tuple[Array, Array, float]:
+        """A look's sweeps share one rotation, since its decompositions make a GPU wait."""
         xp, loss, edge = namespace(u), self.holdout.loss, self.edge
         u_size, v_size = xp.sqrt(self.row_weights @ (u * u)), xp.sqrt(self.col_weights @ (v * v))
         ridge = loss.count * edge * (edge / (edge + u_size * v_size))
         tilt = xp.where((u_size > 0) & (v_size > 0), v_size / u_size, 1.0)
-        model = loss.sweep(
-            self.model.with_pairs(u, v),
-            self.row_weights[:, None] * (ridge * tilt),
-            self.col_weights[:, None] * (ridge / tilt),
-            relaxed,
-        )
+        u_ridge = self.row_weights[:, None] * (ridge * tilt)
+        v_ridge = self.col_weights[:, None] * (ridge / tilt)
+        model = self.model.with_pairs(u, v)
+        for _ in range(_SWEEPS_PER_LOOK):
+            model = loss.sweep(model, u_ridge, v_ridge, relaxed)
         a, s, b = orthogonalise(model.u, model.v, self.row_weights, self.col_weights)
         s = cast(s, u.dtype)
         root = xp.sqrt(xp.maximum(s, _DORMANT * edge))
@@ -127,7 +127,7 @@ class Annealing:
         for counts, offsets in ((loss.row_counts, model.rows), (loss.col_counts, model.cols)):
             each = pairs if offsets is None else pairs + counts / (counts + offsets.ridge)
             freedom = freedom + xp.sum(xp.minimum(counts, each))
-        left = xp.maximum(1 - freedom / loss.count, like(0.01, pairs))
+        left = clip(1 - freedom / loss.count, low=0.01)
         fitted = xp.mean(model.residual(holdout.sample) ** 2)
         squares = model.residual(holdout.held_out) ** 2 + holdout.floor
         # The mean held-out error overstates the noise, since lines with few entries rule it.

@@ -16,7 +16,7 @@ from ..._arrays.lines import Lines, lines_of
 from ..._arrays.observed import Entries
 from ..._linalg.subspace import Floats
 from ..loop import descend
-from .model import Model, Offsets, beside, orthogonalise
+from .model import Model, Offsets, beside, filled, orthogonalise
 
 _RELAXATION = 1.4  # each half of a sweep overshoots; any value under 2 still descends
 
@@ -44,25 +44,20 @@ class Loss:
     def settle(
         self, model: Model, mu: float, sweeps: int, lam: float = 0.0, relaxed: bool = True
     ) -> Model:
-        """The model after this many steps of the solver loop."""
+        """The model after this many sweeps, rotated and without the pairs that are not worth lam.
+
+        A rotation makes a GPU wait, so the sweeps share one.
+        """
         mu = min(mu, 4.0 * self.count)  # entries are near 1, so this already removes every pair
-
-        def improve(u: Array, v: Array) -> tuple[Array, Array, Array]:
-            nonlocal model
-            model = rotated(self.sweep(model.with_pairs(u, v), mu, mu, relaxed))
-            return model.u, model.v, self._steps(model.u, model.v) if lam else 1.0
-
-        u, v = descend(improve, model.u, model.v, lam, sweeps)
-        model = model.with_pairs(u, v)
-        for _ in range(0 if model.rank else sweeps):  # the loop has ended, but the offsets go on
+        for _ in range(sweeps):
             model = self.sweep(model, mu, mu, relaxed)
-        return model
+        return self.prune(rotated(model), lam)
 
     def prune(self, model: Model, lam: float) -> Model:
         """Drop the pairs that are not worth lam."""
 
         def price(u: Array, v: Array) -> tuple[Array, Array, Array]:
-            return u * 1, v * 1, self._steps(u, v)  # the loop overwrites what it is given
+            return u * 1, v * 1, self._steps(u, v) if lam else 1.0  # the loop overwrites u and v
 
         return model.with_pairs(*descend(price, model.u, model.v, lam, 1))
 
@@ -92,8 +87,7 @@ def rotated(model: Model) -> Model:
 
 def improve_rows(lines: Lines, model: Model, ridge: Array, relaxation: float) -> Model:
     """Move u and the row offsets to their best for this v, times `relaxation`."""
-    xp, u, v = namespace(model.u), model.u, model.v
-    ridge = xp.broadcast_to(like(ridge, u), u.shape)
+    u, v, ridge = model.u, model.v, filled(ridge, model.u.shape, model.u)
     if model.rows is not None:  # an offset is the u of a pair whose v is all ones
         u, v, ridge = beside(u, model.rows.values), beside(v, 1.0), beside(ridge, model.rows.ridge)
     if u.shape[1] == 0:

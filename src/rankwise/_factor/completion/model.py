@@ -48,9 +48,8 @@ class Model:
     @property
     def shift(self) -> Array:
         """mean + cols: what every row starts from."""
-        xp, v = namespace(self.v), self.v
         if self.cols is None:
-            return xp.full(v.shape[0], self.mean, dtype=v.dtype, device=v.device)
+            return filled(self.mean, self.v.shape[:1], self.v)
         return self.cols.values + self.mean
 
     def with_pairs(self, u: Array, v: Array) -> "Model":
@@ -101,9 +100,15 @@ class Model:
 
 def beside(factor: Array, column: Array) -> Array:
     """The factor with one more column, given as a vector or as a number for every row."""
-    xp = namespace(factor)
-    column = xp.broadcast_to(like(column, factor), factor.shape[:1])
-    return xp.concat([factor, column[:, None]], axis=1)
+    column = filled(column, factor.shape[:1], factor)
+    return namespace(factor).concat([factor, column[:, None]], axis=1)
+
+
+def filled(value: Array, shape: tuple[int, ...], x: Array) -> Array:
+    """A number or an array, in this shape and like x. Copying a number in makes a GPU wait."""
+    if isinstance(value, float):
+        return namespace(x).full(shape, value, dtype=x.dtype, device=x.device)
+    return namespace(x).broadcast_to(like(value, x), shape)
 
 
 def orthogonalise(

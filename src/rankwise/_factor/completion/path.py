@@ -105,7 +105,9 @@ class Explorer:
             if worth <= trial.model.rank:
                 break
             # Pairs that cancel each other all look worth lam, but do not lower the objective.
-            thinned = self.holdout.attempt(grown.model, grown.mu, _SWEEPS, lam)
+            thinned = self.holdout.attempt(
+                self.loss.prune(grown.model, lam), grown.mu, _SWEEPS, lam
+            )
             if self._objective(thinned, lam) >= self._objective(trial, lam):
                 break
             trial = self._tuned(grown)
