@@ -8,6 +8,7 @@ import signal
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from importlib.metadata import version
 from pathlib import Path
 
@@ -17,6 +18,7 @@ from models import assert_same, model, saved
 
 import rankwise as rw
 from rankwise._checkpoints import workers
+from rankwise._commands import scanning
 from rankwise.cli import main
 
 JOURNAL = Path("r.json.resume")
@@ -94,12 +96,13 @@ def test_a_killed_scan_continues_where_it_was(rng, measured, how):
     assert sorted(os.listdir()) == ["base", "long", "m", "r.json"]
 
 
-def test_a_file_cut_short_anywhere_still_resumes():
+@pytest.mark.parametrize("zeros", [False, True], ids=["kill", "power cut"])
+def test_a_file_cut_short_anywhere_still_resumes(zeros):
     unfinished("m base")
     content, expected = JOURNAL.read_bytes(), rw.scan(["m", "base"])
     first = content.index(b"\n")
     for length in (0, 5, first - 1, first, first + 1, first + 99, len(content) - 1):
-        JOURNAL.write_bytes(content[:length])
+        JOURNAL.write_bytes(content[:length] + (bytes(len(content) - length) if zeros else b""))
         unfinished("m base --resume")
         assert scan("m base --resume") == 0
         assert_same(rw.Report.load("r.json"), expected)
@@ -154,6 +157,38 @@ def test_without_the_flag_everything_is_measured_again(capsys, measured):
     assert scan("m") == 0
     assert sorted(measured) == first
     assert "with --resume, 9 of 10 matrices" in capsys.readouterr().err
+
+
+@posix
+def test_a_scan_that_ends_leaves_the_rows_of_a_later_one(monkeypatch, measured):
+    def meanwhile(*args):
+        monkeypatch.setattr(scanning, "_write", write)
+        unfinished("base")
+        write(*args)
+
+    write = scanning._write
+    monkeypatch.setattr(scanning, "_write", meanwhile)
+    assert scan("m") == 0
+    measured.clear()
+    assert scan("base --resume") == 0
+    assert measured == ["broken"]
+
+
+@posix
+@pytest.mark.parametrize("replaced", ["m", "base"])
+def test_a_file_replaced_during_a_scan_gives_no_row(rng, monkeypatch, replaced):
+    """As when training overwrites its latest checkpoint."""
+    newer, run_batch = saved(model(rng), Path("newer")) / "model.safetensors", workers.run_batch
+
+    def overtaken(jobs):
+        with suppress(FileNotFoundError):
+            newer.replace(f"{replaced}/model.safetensors")
+        return run_batch(jobs)
+
+    monkeypatch.setattr(workers, "run_batch", overtaken)
+    report = rw.scan("m", minus="base", include="fc")
+    assert report.rows == []
+    assert [entry["reason"] for entry in report.skipped] == ["its file changed during the scan"] * 2
 
 
 def test_a_file_of_that_name_is_never_overwritten(capsys):

@@ -46,7 +46,8 @@ class Journal:
 
     def _adopt(self, content: bytes) -> bool:
         """Take the rows, if they are of this scan. A line that a kill cut short is passed over."""
-        if not _START.startswith(content[: len(_START)]):
+        start = content[: len(_START)].rstrip(b"\0")  # a power cut can leave zeros
+        if not _START.startswith(start):
             raise FileExistsError(f"{self.path} is in the way: it is not from rankwise scan")
         header, *entries = map(_parsed, content.split(b"\n"))
         if header is None:
@@ -73,8 +74,11 @@ class Journal:
             self._file = None
 
     def remove(self) -> None:
-        self.close()
-        self.path.unlink(missing_ok=True)
+        """Unless another scan has put its own rows there since."""
+        with suppress(FileNotFoundError):
+            if self._file and os.path.samestat(os.fstat(self._file.fileno()), self.path.stat()):
+                self.close()
+                self.path.unlink()
 
 
 def _parsed(line: bytes) -> Any:

@@ -93,10 +93,13 @@ class Scan:
             _progress_bar(jobs, progress) as advance,
         ):
             for position, result in finished:
+                job = jobs[position]
+                if any(stamp.is_outdated() for stamp in job.files):
+                    result = Skip(job.name, "its file changed during the scan")
                 results[left[position]] = result
                 if keep is not None and not isinstance(result, Skip):
                     keep(left[position], result)
-                advance(jobs[position])
+                advance(job)
         return self._report(results[index] for index in range(len(self.jobs)))
 
     def _report(self, results: Iterator[Row | Skip]) -> Report:

@@ -16,6 +16,13 @@ class Stamp:
         status = path.stat()
         return cls(str(path.absolute()), status.st_size, status.st_mtime_ns)
 
+    def is_outdated(self) -> bool:
+        """Whether the path now holds something else. A file that is gone misleads no reader."""
+        try:
+            return Stamp.of(Path(self.path)) != self
+        except OSError:
+            return False
+
     def is_copy_of(self, other: "Stamp") -> bool:
         """To the second: file systems and copying tools differ in what they keep below it."""
         return (self.size, self.modified // 10**9) == (other.size, other.modified // 10**9)
