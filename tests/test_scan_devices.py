@@ -159,6 +159,15 @@ def test_cupy_on_the_last_gpu_and_a_stream_of_ours(request, rng):
             assert_same(rw.scan(tensors, device=device), rw.scan(tensors), 1e-6)
 
 
+def test_cupy_sparse_matrices_are_measured_where_they_are(request, rng, cpu_only):
+    load(request.config, "cupy")
+    import cupyx.scipy.sparse
+
+    w = scipy.sparse.csr_matrix(rng.normal(size=(90, 40)) * (rng.random((90, 40)) < 0.3))
+    there = {"w": cupyx.scipy.sparse.csr_matrix(w)}
+    assert_same(rw.scan(there, device="cuda"), rw.scan({"w": w}), 1e-6)
+
+
 def test_pytorch_cuda_tensors_are_measured_where_they_are(torch, rng, cpu_only):
     if not torch.cuda.is_available():
         pytest.skip("PyTorch sees no GPU")

@@ -1,14 +1,18 @@
-"""Move NumPy arrays to a GPU, in the dtype that they have."""
+"""See arrays in host memory as NumPy's, and move those to a GPU in the dtype that they have."""
 
 import re
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+import array_api_compat as compat
 import numpy as np
 
-from .backend import Array
+from .backend import Array, is_on_cpu
+from .intake import as_array
+from .sparse import is_sparse
 
 
 @dataclass(frozen=True)
@@ -19,6 +23,28 @@ class Transfer:
     """Read an array into host memory that the device can fetch from. Safe in any thread."""
     send: Callable[[Array], Array]
     """Copy a staged array to the device, on the current stream of the calling thread."""
+
+
+def is_on_host(value: Any) -> bool:
+    """For an array of any library, dense or sparse."""
+    if is_sparse(value):  # CuPy's have a `device`, but it raises
+        return not compat.is_cupy_array(getattr(value, "data", None))
+    return not hasattr(value, "device") or is_on_cpu(value)
+
+
+def numpy_if_on_host(value: Any, name: str) -> Array:
+    """Without a copy, so that one BLAS does all the work on the CPU."""
+    if is_sparse(value):
+        return value
+    x = as_array(value, name)
+    if compat.is_torch_array(x) and is_on_cpu(x):
+        torch = sys.modules["torch"]
+        if x.dtype is torch.bfloat16:
+            import ml_dtypes
+
+            return x.view(torch.int16).numpy().view(ml_dtypes.bfloat16)
+        return x.numpy(force=True)
+    return np.asarray(x) if compat.is_jax_array(x) and is_on_cpu(x) else x
 
 
 def as_device(value: Any) -> str:

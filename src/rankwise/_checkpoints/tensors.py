@@ -13,6 +13,7 @@ import numpy as np
 from .._arrays.backend import Array
 from .._arrays.intake import as_array
 from .._arrays.sparse import is_sparse
+from .._arrays.transfer import is_on_host, numpy_if_on_host
 from .names import first_line
 from .stamps import Stamp
 
@@ -152,26 +153,12 @@ def _of_array(value: Any, name: str) -> Tensor:
             value = as_array(value, "it")
         shape, dtype = tuple(map(int, value.shape)), str(value.dtype).rpartition(".")[2]
         dtype = value.dtype.name if isinstance(value.dtype, np.dtype) else dtype
-        device = str(getattr(value, "device", "cpu")).lower()
+        on_host = is_on_host(value)
     except Exception as error:  # a lazy module's parameter, a ragged list, any other object
         return Tensor(name, unfit=f"not a readable array: {first_line(error)}")
-    if device == "meta":
+    if compat.is_torch_array(value) and value.is_meta:
         return Tensor(name, unfit="on the meta device, where it has no values")
-    on_host = "cpu" in device
-    return Tensor(name, shape, dtype, partial(_view, value, on_host), on_host)
-
-
-def _view(value: Any, on_host: bool) -> Array:
-    """The array; as NumPy if it is in host memory, where one BLAS then does all the work."""
-    if is_sparse(value):
-        return value
-    x = as_array(value, "it")
-    if on_host and compat.is_torch_array(x):
-        torch = sys.modules["torch"]
-        if x.dtype is torch.bfloat16:
-            return x.view(torch.int16).numpy().view(bfloat16())
-        return x.numpy(force=True)
-    return np.asarray(x) if on_host and compat.is_jax_array(x) else x
+    return Tensor(name, shape, dtype, partial(numpy_if_on_host, value, "it"), on_host)
 
 
 def bfloat16() -> Any:
