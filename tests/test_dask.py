@@ -104,6 +104,25 @@ def test_a_well_conditioned_tall_matrix_takes_one_pass(rng, metric):
     assert len(reads) == 4
 
 
+def test_flat_chunks_need_no_more_memory_than_tall_ones(rng, peak_memory):
+    x = rng.normal(size=(2000, 500))
+
+    def peak(rows):
+        chunked = da.from_array(x, (rows, -1))
+        with pytest.importorskip("dask").config.set(scheduler="synchronous"):
+            return peak_memory(lambda: rw.spectrum(chunked))
+
+    assert peak(20) < peak(1000) + 1.5 * x.nbytes
+
+
+def test_chunks_that_belie_their_declared_shape(rng):
+    x = da.from_array(rng.normal(size=(600, 50)), (100, -1))
+    thinned = x.map_blocks(lambda chunk: chunk[::2])
+    with pytest.raises(ValueError, match=r"has shape \(50, 50\) .* declares \(100, 50\)"):
+        rw.measure(thinned)
+    assert_equals_local(x.compute()[::2], thinned.compute_chunk_sizes())
+
+
 def test_bad_input(rng):
     x = rng.normal(size=(600, 50))
     x[500, 3] = np.nan

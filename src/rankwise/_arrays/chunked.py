@@ -11,6 +11,7 @@ from .backend import Array, DType, Namespace, computing_on, namespace
 from .threads import single_threaded_blas
 
 _CHUNK_ENTRIES = 2**22  # where we must choose chunks ourselves
+_MOST_ENTRIES = 2**24  # where whole rows are long: Dask's default chunk, in float64
 _FAN_IN = 8
 
 
@@ -53,19 +54,26 @@ class Chunked:
         """`work` on each chunk of whole rows and those rows of `along`, combined in a tree."""
         import dask
 
-        array = self.array
-        if len(array.chunks[1]) > 1:
-            array = array.rechunk((max(_CHUNK_ENTRIES // self.shape[1], 1), -1))
-        bounds = pairwise(accumulate(array.chunks[0], initial=0))
+        array, n = self._in_whole_rows(), self.shape[1]
+        bounds, run = pairwise(accumulate(array.chunks[0], initial=0)), dask.delayed(_run)
         parts = [
-            dask.delayed(_run)(work, chunk, *(side[start:stop, ...] for side in along))
+            run(work, (stop - start, n), chunk, *(side[start:stop, ...] for side in along))
             for chunk, (start, stop) in zip(array.to_delayed().ravel(), bounds, strict=True)
             if stop > start
         ]
+        fan_in = _FAN_IN if _FAN_IN * n * n <= _MOST_ENTRIES else 2  # a worker holds them at once
         while len(parts) > 1:
-            groups = (parts[i : i + _FAN_IN] for i in range(0, len(parts), _FAN_IN))
+            groups = (parts[i : i + fan_in] for i in range(0, len(parts), fan_in))
             parts = [dask.delayed(_combine)(combine, self.array._meta, *group) for group in groups]
         return _compute(parts)[0]
+
+    def _in_whole_rows(self) -> Any:
+        """Flat chunks are merged too: each would give an n x n result, far larger than itself."""
+        (heights, widths), n = self.array.chunks, self.shape[1]
+        enough = min(n, _MOST_ENTRIES // n)
+        if len(widths) == 1 and 2 * max(heights) >= enough:
+            return self.array
+        return self.array.rechunk((max(_CHUNK_ENTRIES // n, enough, 1), -1))
 
     def map_stacks(self, work: Callable[[Array], Any]) -> list[Any] | None:
         """`work` on runs of whole matrices, in order; None if one is too large for a chunk."""
@@ -76,10 +84,16 @@ class Chunked:
             return None
         stack = self.array.rechunk({-2: -1, -1: -1} | dict.fromkeys(range(self.ndim - 2), "auto"))
         stack = stack.reshape(-1, m, n).rechunk((_CHUNK_ENTRIES // (m * n), -1, -1))
-        return _compute([dask.delayed(_run)(work, chunk) for chunk in stack.to_delayed().ravel()])
+        chunks = zip(stack.chunks[0], stack.to_delayed().ravel(), strict=True)
+        return _compute([dask.delayed(_run)(work, (count, m, n), chunk) for count, chunk in chunks])
 
 
-def _run(work: Callable[..., Any], chunk: Array, *along: Array) -> Any:
+def _run(work: Callable[..., Any], shape: tuple[int, ...], chunk: Array, *along: Array) -> Any:
+    if chunk.shape != shape:
+        raise ValueError(
+            f"a chunk of the Dask array has shape {chunk.shape} where the array declares {shape}; "
+            "give map_blocks its chunks=, or call compute_chunk_sizes()"
+        )
     with computing_on(chunk):
         return work(chunk, *along)
 
