@@ -1,7 +1,6 @@
-"""See arrays in host memory as NumPy's, and move those to a GPU in the dtype that they have."""
+"""Move arrays from host memory to a GPU, in the dtype that they have."""
 
 import re
-import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -11,7 +10,6 @@ import array_api_compat as compat
 import numpy as np
 
 from .backend import Array, is_on_cpu
-from .intake import as_array
 from .sparse import is_sparse
 
 
@@ -30,21 +28,6 @@ def is_on_host(value: Any) -> bool:
     if is_sparse(value):  # CuPy's have a `device`, but it raises
         return not compat.is_cupy_array(getattr(value, "data", None))
     return not hasattr(value, "device") or is_on_cpu(value)
-
-
-def numpy_if_on_host(value: Any, name: str) -> Array:
-    """Without a copy, so that one BLAS does all the work on the CPU."""
-    if is_sparse(value):
-        return value
-    x = as_array(value, name)
-    if compat.is_torch_array(x) and is_on_cpu(x):
-        torch = sys.modules["torch"]
-        if x.dtype is torch.bfloat16:
-            import ml_dtypes
-
-            return x.view(torch.int16).numpy().view(ml_dtypes.bfloat16)
-        return x.numpy(force=True)
-    return np.asarray(x) if compat.is_jax_array(x) and is_on_cpu(x) else x
 
 
 def as_device(value: Any) -> str:

@@ -11,9 +11,10 @@ import array_api_compat as compat
 import numpy as np
 
 from .._arrays.backend import Array
+from .._arrays.host import numpy_view
 from .._arrays.intake import as_array
 from .._arrays.sparse import is_sparse
-from .._arrays.transfer import is_on_host, numpy_if_on_host
+from .._arrays.transfer import is_on_host
 from .names import first_line
 from .stamps import Stamp
 
@@ -158,7 +159,11 @@ def _of_array(value: Any, name: str) -> Tensor:
         return Tensor(name, unfit=f"not a readable array: {first_line(error)}")
     if compat.is_torch_array(value) and value.is_meta:
         return Tensor(name, unfit="on the meta device, where it has no values")
-    return Tensor(name, shape, dtype, partial(numpy_if_on_host, value, "it"), on_host)
+    return Tensor(name, shape, dtype, partial(_read, value), on_host)
+
+
+def _read(value: Any) -> Array:
+    return value if is_sparse(value) else numpy_view(as_array(value, "it"))
 
 
 def bfloat16() -> Any:
