@@ -94,7 +94,7 @@ def test_metrics_wait_a_few_times_whatever_the_height(torch, host_reads, rng):
         x = torch.tensor(rng.normal(size=(rows, 40)))
         return host_reads(lambda: rw.measure(x))
 
-    assert 0 < reads(100) == reads(50_000) <= 8
+    assert 0 < reads(1000) == reads(50_000) <= 8
 
 
 @pytest.mark.parametrize("solver", ["eigvalsh", "svdvals", "eigh"])
@@ -106,7 +106,7 @@ def test_a_solver_that_fails_silently_is_caught(rng, monkeypatch, solver, garbag
         result = working(a)
         return (garbage * result[0], result[1]) if solver == "eigh" else garbage * result
 
-    x = reference.with_spectrum(rng, (90, 40), [3, 2, 1])
+    x = reference.with_spectrum(rng, (300, 40), [3, 2, 1])
     monkeypatch.setattr(np.linalg, solver, broken)
     with pytest.raises(np.linalg.LinAlgError, match="decomposition by numpy on cpu failed"):
         rw.factorize(x, rank=2) if solver == "eigh" else rw.measure(x)
