@@ -6,7 +6,7 @@ from libc.stdint cimport int32_t, int64_t
 from libc.stdlib cimport calloc, free
 from libc.string cimport memset
 
-from rankwise._arrays.simd cimport vectorised
+from rankwise._arrays.simd cimport vectorised, vectorised_short
 
 ctypedef fused index:
     int32_t
@@ -61,7 +61,7 @@ def products(
             out[e] = (s0 + s1) + (s2 + s3)
 
 
-cdef vectorised add_rows(
+cdef vectorised_short add_rows(
     const index* cols, Py_ssize_t count, const floating* v, Py_ssize_t width, floating* out
 ) noexcept nogil:
     cdef floating sums[LANES]

@@ -3,20 +3,23 @@
 from cython cimport floating
 from libc.stdint cimport int32_t, int64_t
 
-from rankwise._arrays.simd cimport vectorised
+from rankwise._arrays.simd cimport vectorised_short
 
 ctypedef fused index:
     int32_t
     int64_t
 
 
-cdef vectorised gather_rows(
+cdef vectorised_short gather_rows(
     const index* starts, const index* columns, const floating* values, const floating* dense,
     floating* out, Py_ssize_t width, Py_ssize_t first, Py_ssize_t last,
 ) noexcept nogil:
     cdef Py_ssize_t i, k, p, end
     cdef floating* row
-    cdef const floating *a, *b, *c, *d
+    cdef const floating* a
+    cdef const floating* b
+    cdef const floating* c
+    cdef const floating* d
     cdef floating wa, wb, wc, wd
     for i in range(first, last):
         row, p, end = out + i * width, starts[i], starts[i + 1]
@@ -36,7 +39,7 @@ cdef vectorised gather_rows(
             p += 1
 
 
-cdef vectorised scatter_columns(
+cdef vectorised_short scatter_columns(
     const index* starts, const index* rows, const floating* values, const floating* dense,
     floating* out, Py_ssize_t width, Py_ssize_t first, Py_ssize_t last,
 ) noexcept nogil:
