@@ -44,7 +44,7 @@ def shards_of(index: Path) -> dict[str, str]:
     try:
         shards = dict(json.loads(index.read_bytes())["weight_map"])
         paths = [PurePosixPath(name) for name in set(shards.values())]
-    except (ValueError, KeyError, TypeError):
+    except (ValueError, KeyError, TypeError, RecursionError):
         raise ValueError(f"cannot read {index}: it is not JSON with a weight_map") from None
     for path in paths:
         if path.is_absolute() or ".." in path.parts:

@@ -1,5 +1,6 @@
 """List the tensors of one file. Their values stay on disk until they are measured."""
 
+import io
 import json
 import math
 import pickle
@@ -12,16 +13,18 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from pathlib import Path
-from typing import Any
+from typing import IO, Any, Literal
 
 import numpy as np
 import safetensors
 
-from .._arrays.backend import Array
+from .._arrays.backend import Array, DType
 from .extras import optional
 from .names import first_line
 from .stamps import Stamp
 from .tensors import Tensor, Unloaded, bfloat16, tensors_in
+
+_Order = Literal["C", "F"]
 
 _DAMAGED = "it is truncated or damaged"
 _IMPOSTORS = {
@@ -30,6 +33,9 @@ _IMPOSTORS = {
     b"<html": "it is a web page, not the weights; download the raw file",
 }
 _SAFETENSORS_KINDS = {"BF": "bfloat", "F": "float", "C": "complex", "I": "int", "U": "uint"}
+_NPY_HEADER = 2**14  # bytes; NumPy reads no longer header
+_USUAL_COMPRESSION = 100  # an array that claims more is unzipped once to check
+_SMALL_VIEW = 2**20  # entries that a tensor may have, however small its file
 
 
 def read_file(path: Path) -> list[Tensor]:
@@ -48,6 +54,8 @@ def read_file(path: Path) -> list[Tensor]:
         return [replace(tensor, file=stamp) for tensor in READERS[path.suffix.lower()](path)]
     except ValueError as error:
         raise ValueError(f"cannot read {path}: {first_line(error)}") from None
+    except RecursionError:
+        raise ValueError(f"cannot read {path}: it is nested too deeply, or holds itself") from None
 
 
 def _safetensors(path: Path) -> Iterator[Tensor]:
@@ -64,22 +72,49 @@ def _safetensors(path: Path) -> Iterator[Tensor]:
         dtype = re.sub(r"^(BF|[FCIU])(?=\d)", lambda m: _SAFETENSORS_KINDS[m[0]], entry["dtype"])
         dtype, shape = dtype.lower(), tuple(entry["shape"])
         offset = start + entry["data_offsets"][0]
-        yield Tensor(name, shape, dtype, partial(_mapped, path.absolute(), dtype, offset, shape))
+        read = partial(_little_endian, path.absolute(), dtype, offset, shape)
+        yield Tensor(name, shape, dtype, read)
 
 
-def _mapped(path: Path, dtype: str, offset: int, shape: tuple[int, ...]) -> Array:
+def _little_endian(path: Path, dtype: str, offset: int, shape: tuple[int, ...]) -> Array:
     stored = bfloat16() if dtype == "bfloat16" else np.dtype(dtype).newbyteorder("<")
-    return np.asarray(np.memmap(path, stored, "r", offset, shape))
+    return _mapped(path, stored, offset, shape, "C")
+
+
+def _mapped(path: Path, dtype: DType, offset: int, shape: tuple[int, ...], order: _Order) -> Array:
+    return np.asarray(np.memmap(path, dtype, "r", offset, shape, order))
 
 
 def _npy(path: Path) -> Iterator[Tensor]:
-    read = partial(np.lib.format.open_memmap, path.absolute(), mode="r")
     try:
-        x = read()
-    except (ValueError, EOFError, OverflowError) as error:
-        cause = "it holds pickled objects, which are never loaded"
-        raise ValueError(cause if "object" in str(error) else f"{_DAMAGED} ({error})") from None
-    yield Tensor(path.stem, x.shape, x.dtype.name, read)
+        with open(path, "rb") as file:
+            dtype, offset, shape, order = _npy_header(file, path.stat().st_size)
+    except OSError:
+        raise
+    except Exception as error:  # the header is parsed as Python, which has many kinds of error
+        raise ValueError(f"{_DAMAGED} ({first_line(error)})") from None
+    if dtype.hasobject:
+        raise ValueError("it holds pickled objects, which are never loaded")
+    read = partial(_mapped, path.absolute(), dtype, offset, shape, order)
+    yield Tensor(path.stem, shape, dtype.name, read)
+
+
+def _npy_header(file: IO[bytes], size: int) -> tuple[DType, int, tuple[int, ...], _Order]:
+    """The dtype, offset, shape and order of an array that must fit in `size` bytes."""
+    start, npy = io.BytesIO(file.read(_NPY_HEADER)), np.lib.format
+    is_first_version = npy.read_magic(start) == (1, 0)
+    header = npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0
+    shape, is_fortran, dtype = header(start)
+    if min(shape, default=0) < 0:
+        raise ValueError(f"a negative side in the shape {shape}")
+    if not dtype.hasobject and start.tell() + math.prod(shape) * dtype.itemsize > size:
+        raise ValueError(f"too few bytes for the shape {shape}")
+    return _named(dtype), start.tell(), shape, "F" if is_fortran else "C"
+
+
+def _named(dtype: DType) -> DType:
+    """NumPy saves bfloat16 as two raw bytes, and `jax.numpy.load` reads those as bfloat16 too."""
+    return np.dtype(bfloat16()) if dtype == np.dtype("V2") else dtype
 
 
 def _npz(path: Path) -> Iterator[Tensor]:
@@ -95,14 +130,13 @@ def _npz(path: Path) -> Iterator[Tensor]:
 
 def _npz_member(read: "_Unzip", archive: zipfile.ZipFile) -> Tensor:
     member = archive.getinfo(read.member)
-    name, npy = member.filename.removesuffix(".npy"), np.lib.format
+    name, size = member.filename.removesuffix(".npy"), member.file_size
     try:
+        if size > _USUAL_COMPRESSION * read.path.stat().st_size:
+            with archive.open(member) as file:
+                size = sum(map(len, iter(partial(file.read, 2**20), b"")))
         with archive.open(member) as file:
-            is_first_version = npy.read_magic(file) == (1, 0)
-            header = npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0
-            shape, _, dtype = header(file)
-        if not dtype.hasobject and math.prod(shape) * dtype.itemsize > member.file_size:
-            raise ValueError(f"too few bytes for the shape {shape}")
+            dtype, _, shape, _ = _npy_header(file, size)
     except Exception as error:  # each kind of compression has its own
         return Tensor(name, unfit=f"damaged: {first_line(error)}")
     return Tensor(name, shape, dtype.name, read)
@@ -124,13 +158,17 @@ class _Unzip:
         if self not in last.get("arrays", ()):
             last.clear()
             with np.load(self.path, allow_pickle=False) as archive:
-                last["arrays"] = {self: archive[self.member]}
+                x = archive[self.member]
+            last["arrays"] = {self: x.view(_named(x.dtype))}
         return last["arrays"][self]
 
 
 def _pytorch(path: Path) -> Iterator[Tensor]:
-    opening = uuid.uuid4()
+    opening, most = uuid.uuid4(), max(8 * path.stat().st_size, _SMALL_VIEW)
     for tensor in _unpickled(path):
+        if math.prod(tensor.shape) > most and not tensor.unfit:
+            unfit = f"expanded or sparse: the file has too few bytes for the shape {tensor.shape}"
+            tensor = Tensor(tensor.name, unfit=unfit)
         again = partial(_read_again, path.absolute(), opening, tensor.name)
         yield replace(tensor, read=_Loaded(tensor.read, again))
 

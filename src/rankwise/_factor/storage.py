@@ -28,6 +28,15 @@ _SCALARS = {
     "converged": bool,
     "set_by": str,
 }
+# AttributeError is how safetensors meets a dtype that NumPy lacks.
+_DAMAGE = (
+    safetensors.SafetensorError,
+    AttributeError,
+    OverflowError,
+    RecursionError,
+    TypeError,
+    ValueError,
+)
 
 
 def write_fields(path: str | os.PathLike[str], fields: dict[str, Any]) -> None:
@@ -60,7 +69,7 @@ def read_fields(path: str | os.PathLike[str]) -> dict[str, Any]:
                 raise ValueError(f"{name} of shape {fields[name].shape} does not match {side}")
     except KeyError as error:
         raise ValueError(f"cannot load {os.fspath(path)}: it lacks the field {error}") from None
-    except (safetensors.SafetensorError, TypeError, ValueError) as error:
+    except _DAMAGE as error:
         raise ValueError(f"cannot load {os.fspath(path)}: {error}") from None
     return fields
 
