@@ -4,7 +4,7 @@ import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import cache, partial
 from itertools import pairwise
 from typing import Any, TypeVar
@@ -52,6 +52,10 @@ def _blas() -> Any:
     return ThreadpoolController().select(user_api="blas")
 
 
+def _is_single_threaded() -> bool:
+    return all(library.num_threads == 1 for library in _blas().lib_controllers)
+
+
 @contextmanager
 def single_threaded_blas() -> Iterator[Callable[[], object] | None]:
     """Hold BLAS to one thread, and restore its count afterwards.
@@ -63,8 +67,15 @@ def single_threaded_blas() -> Iterator[Callable[[], object] | None]:
         yield None
         return
     try:
-        with _blas().limit(limits=1):
-            is_limited = all(library["num_threads"] == 1 for library in _blas().info())
-            yield partial(_blas().limit, limits=1) if is_limited else None
+        with ExitStack() as stack:
+            # Only a count that was changed here is restored. One that another thread has set with
+            # threadpoolctl would outlast that thread's own block.
+            if not _is_single_threaded():
+                stack.enter_context(_blas().limit(limits=1))
+            if _is_single_threaded():
+                yield partial(_blas().limit, limits=1)
+            else:
+                stack.close()
+                yield None
     finally:
         _control.release()
