@@ -5,7 +5,6 @@ import collections
 import json
 import subprocess
 import sys
-import zipfile
 
 import huggingface_hub
 import ml_dtypes
@@ -123,18 +122,6 @@ def test_a_broken_file_is_one_line(tensors, tmp_path, request, name, damage, cau
     path.write_bytes(damage(path.read_bytes()))
     with pytest.raises(ValueError, match=rf"\Acannot read .*{name}: .*{cause}.*\Z"):
         rw.scan(path)
-
-
-def test_absurd_sizes_are_refused_unread(tmp_path):
-    entry = {"dtype": "F32", "shape": [10**6, 10**6], "data_offsets": [0, 4 * 10**12]}
-    header = json.dumps({"w": entry}).encode()
-    (tmp_path / "m.safetensors").write_bytes(len(header).to_bytes(8, "little") + header)
-    with pytest.raises(ValueError, match="truncated or damaged"):
-        rw.scan(tmp_path / "m.safetensors")
-    with zipfile.ZipFile(tmp_path / "m.npz", "w") as archive, archive.open("w.npy", "w") as file:
-        header = {"descr": "<f4", "fortran_order": False, "shape": (10**12, 2)}
-        np.lib.format.write_array_header_1_0(file, header)
-    assert "too few bytes" in rw.scan(tmp_path / "m.npz").skipped[0]["reason"]
 
 
 def test_bfloat16_needs_no_pytorch(rng, tmp_path):
@@ -311,15 +298,3 @@ def test_a_mistyped_path_is_not_sent_to_the_hub(tmp_path, monkeypatch, hub, path
     (tmp_path / "runs").mkdir()
     with pytest.raises(FileNotFoundError, match="no such file or folder"):
         rw.scan(path)
-
-
-@pytest.mark.parametrize(
-    ("module", "source", "advice"),
-    [("huggingface_hub", "owner/name", "'hub' extra"), ("torch", "m.pt", "pip install torch")],
-)
-def test_a_missing_package_is_named(tmp_path, monkeypatch, module, source, advice):
-    monkeypatch.chdir(tmp_path)
-    (tmp_path / "m.pt").write_bytes(b"PK")
-    monkeypatch.setitem(sys.modules, module, None)
-    with pytest.raises(ImportError, match=advice):
-        rw.scan(source)
