@@ -47,6 +47,10 @@ def test_calls_at_once_give_the_results_of_calls_in_turn(rng, monkeypatch, two_b
     seen = rng.random(x.shape) < 0.4
     holes, sparse = np.where(seen, x, np.nan), scipy.sparse.csr_array(x * seen)
     u, v = rng.normal(size=(400, 5)), rng.normal(size=(250, 5))
+
+    def complete():  # its sweeps round as float32
+        return rw.complete(holes).to_dense()
+
     calls = [
         lambda: list(rw.measure(x).values()),
         lambda: rw.stable_rank(np.stack([x[:40, :40]] * 200)),
@@ -56,14 +60,14 @@ def test_calls_at_once_give_the_results_of_calls_in_turn(rng, monkeypatch, two_b
         lambda: rw.rank_path(x, max_rank=5).losses,
         lambda: rw.rank_path(x, [0.0], init=(u, v), eta=1e-4, steps=20)[0].to_dense(),
         lambda: rw.threshold_and_balance(u, v, 1.0, 160.0)[0],
-        lambda: rw.complete(holes).to_dense(),
+        complete,
         lambda: [row["effective_rank"] for row in rw.scan({"a": x, "b": x.T, "c": -x}).rows],
     ]
     expected = [call() for call in calls]
     order = rng.permutation(3 * len(calls)) % len(calls)
     with ThreadPoolExecutor(6) as pool:
         for i, result in zip(order, pool.map(lambda i: calls[i](), order), strict=True):
-            assert_allclose(result, expected[i], 1e-9, 1e-9)
+            assert_allclose(result, expected[i], 1e-9, 1e-4 if calls[i] is complete else 1e-9)
     assert blas_threads() == two_blas_threads
 
 

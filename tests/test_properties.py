@@ -221,11 +221,15 @@ def test_complete_gives_one_fit_in_any_scale_and_layout(case, rank):
     assume(seen.any())
     x = np.where(seen, case.values, 0 if case.layout in SPARSE else np.nan).astype(case.dtype)
     rank, shift = rank and min(rank, *case.shape), np.frexp(case.unit)[1] // 2 * 2
-    dense = rw.complete(case.given(x), rank=rank).to_dense()
+    fit = rw.complete(case.given(x), rank=rank)
+    dense = fit.to_dense()
     assert (dense.shape, dense.dtype) == (case.shape, case.working)
     assert np.isfinite(dense).all()
     plain = np.where(seen, np.ldexp(x.astype(case.working), -shift), np.nan)
     assert_allclose(np.ldexp(dense, -shift), rw.complete(plain, rank=rank).to_dense(), 0, 1e-3)
+    if case.layout not in SPARSE:
+        holes = ~seen & seen.any(axis=0)
+        assert_array_equal(fit.fill(case.given(x)), np.where(holes, dense, x.astype(case.working)))
 
 
 @settings(max_examples=40)
