@@ -122,7 +122,7 @@ def test_pytorch(tmp_path, torch):
     circle.append(circle)
     files = {
         "old.pt": (old.replace(side, vast, 1), DAMAGED),
-        "circle.pt": (saved({"w": torch.eye(2), "log": circle}), "holds itself"),
+        "circle.pt": (saved({"w": torch.eye(2), "log": circle}), "rows: 1"),
         "small.pt": (saved({"w": torch.ones(1).expand(300, 300)}), "rows: 1"),
     }
     for i, shape in enumerate([(10**12, 2), (10**9, 20, 20), (4, 10**4, 10**4, 1000)]):

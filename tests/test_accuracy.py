@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 import rankwise as rw
 from rankwise._arrays import blocks
 from rankwise._linalg.reduce import gram, gram_values
-from rankwise._spectral import route
+from rankwise._spectral import accuracy, route
 
 SHAPES = {"tall": (330, 60), "wide": (60, 330), "square": (60, 60)}
 
@@ -100,17 +100,94 @@ def test_the_gram_bound_covers_the_gram_error(rng, levels, offset):
     x = x + offset
     x[:, 0] = x[:, 1] * (1 + 1e-4 * rng.integers(0, 2, 2000))
     s, exact = gram_values(gram(x)), reference.singular_values(x)
-    assert np.max(np.abs(s - exact)) / exact[0] <= route.gram_error_bound(s, 2000)
+    assert np.max(np.abs(s**2 - exact**2)) / exact[0] ** 2 <= accuracy._blur(x)
 
 
-def test_memory_does_not_grow_with_height(rng, peak_memory):
+def low_rank(rng, rank, shape=(180, 120)):
+    return rng.normal(size=(shape[0], rank)) @ rng.normal(size=(rank, shape[1]))
+
+
+def centred(rng):
+    x = rng.normal(size=(180, 120))
+    return x - x.mean(axis=1, keepdims=True)
+
+
+GAPS = {
+    "rank-7": lambda rng: low_rank(rng, 7),
+    "rank-50": lambda rng: low_rank(rng, 50),
+    "rank-100": lambda rng: low_rank(rng, 100),
+    "centred": centred,
+    "empty-columns": lambda rng: rng.normal(size=(180, 120)) * (np.arange(120) > 20),
+    "quiet-noise": lambda rng: low_rank(rng, 7) + 1e-3 * rng.normal(size=(180, 120)),
+    "large-mean": lambda rng: 1000 + rng.normal(size=(180, 120)),
+}
+
+
+@pytest.mark.parametrize("kind", GAPS)
+def test_values_beyond_a_gap_need_no_full_svd(backend, rng, monkeypatch, kind):
+    monkeypatch.delattr(accuracy, "compact")
+    x = backend.rounded(GAPS[kind](rng))
+    expected = reference.ranks_and_norms(x)
+    if kind in ("quiet-noise", "large-mean") and backend.has_float64:
+        expected |= reference.bulk_fit(x)
+    assert_metrics(backend, rw.measure(backend.array(x)), expected)
+
+
+@pytest.mark.parametrize("scale", [1, 1e-200, 1e200])
+@pytest.mark.parametrize("shape", [(130, 130), (300, 110), (4000, 30)], ids=str)
+def test_hidden_values_are_as_good_as_an_svd(rng, shape, scale):
+    """Wherever the gap lies, and however deep it is, no value crosses the rounding floor."""
+    side = shape[1]
+    for rank in (1, side // 8, side // 2, side - 9, side - 1):
+        for last in (1, 1e-3, 1e-6, 1e-10):
+            x = reference.with_spectrum(rng, shape, np.geomspace(1, last, rank))
+            s, exact = rw.spectrum(x * scale).singular_values / scale, reference.singular_values(x)
+            assert_allclose(s[:rank], exact[:rank], 0, 1e-10)
+            assert np.all(s[rank:] < 2e-14)
+            expected = reference.ranks_and_norms(x)["effective_rank"]
+            assert rw.effective_rank(x * scale) == pytest.approx(expected, rel=1e-9)
+
+
+@pytest.mark.parametrize("shape", [(300, 110), (4000, 30)], ids=str)
+def test_small_singular_vectors_are_as_good_as_an_svd(rng, shape):
+    values = np.geomspace(1, 1e-12, shape[1] - 5)
+    x = reference.with_spectrum(rng, shape, values)
+    fit = rw.factorize(x, energy=1)
+    assert_allclose(np.sum(fit.v**2, axis=0), values, 1e-9, 1e-15)
+    assert_allclose(fit.to_dense(), x, 0, 1e-14)
+    directions = fit.v / np.linalg.norm(fit.v, axis=0)
+    assert_allclose(directions.T @ directions, np.eye(len(values)), 0, 1e-9)
+
+
+def test_only_the_failed_matrices_of_a_stack_are_redone(backend, rng):
+    stack = rng.normal(size=(9, 50, 40))
+    stack[[0, 4, 5]] = [low_rank(rng, rank, (50, 40)) for rank in (2, 3, 4)]
+    expected = [reference.ranks_and_norms(x)["effective_rank"] for x in backend.rounded(stack)]
+    actual = backend.host(rw.effective_rank(backend.array(stack)))
+    assert_allclose(actual, expected, backend.accuracy)
+
+
+@pytest.mark.parametrize("cores", [1, 3])
+def test_memory_does_not_grow_with_height(rng, peak_memory, monkeypatch, cores):
+    monkeypatch.setattr(blocks, "core_count", lambda: cores)
+    rw.measure(np.eye(2))  # what the first call imports is not the point
+
     def peak(rows):
         x = rng.standard_normal((rows, 64), dtype=np.float32)
         return peak_memory(lambda: rw.measure(x))
 
     one_block = 8 * 4096 * 64
-    assert peak(100_000) < 1.1 * one_block + 4 * 8 * 64**2
-    assert peak(400_000) < 1.1 * one_block + 4 * 8 * 64**2
+    assert peak(100_000) < (cores + 0.5) * one_block
+    assert peak(400_000) < (cores + 0.5) * one_block
+
+
+def test_threads_share_the_blocks_and_the_stack(rng, monkeypatch):
+    monkeypatch.setattr(blocks, "core_count", lambda: 3)
+    for x in (rng.normal(size=(40_000, 30)), rng.normal(size=(300, 60, 50))):
+        assert_allclose(rw.spectrum(x).singular_values, reference.singular_values(x), 1e-10)
+        x[-1, ..., -1] = np.inf
+        with pytest.raises(ValueError, match="NaN or infinity"):
+            rw.spectrum(x)
 
 
 TOPS = {

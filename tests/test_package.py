@@ -49,6 +49,19 @@ def test_no_optional_library_is_imported_unasked():
     assert not heavy & set(loaded)
 
 
+@pytest.mark.parametrize("code", ["import rankwise", "import rankwise.cli"])
+def test_starting_up_loads_no_array_library(code):
+    command = [sys.executable, "-c", f"{code}, sys; print(*sys.modules)"]
+    assert "numpy" not in subprocess.check_output(command, text=True).split()
+
+
+def test_type_checkers_see_the_names_that_load_lazily():
+    nodes = ast.walk(ast.parse((SOURCE / "__init__.py").read_text("utf-8")))
+    imports = [node for node in nodes if isinstance(node, ast.ImportFrom) and node.level]
+    declared = {name.name: f"rankwise.{node.module}" for node in imports for name in node.names}
+    assert declared == {name: getattr(rw, name).__module__ for name in rw.__all__}
+
+
 def test_the_example_prints_ranks_and_a_path(tmp_path):
     file = tmp_path / "model.safetensors"
     save_file({"fc.weight": np.diag([2.0, 1.0]), "fc.bias": np.ones(2)}, file)

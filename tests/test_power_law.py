@@ -89,3 +89,15 @@ def test_rounding_is_no_tail(backend, rng, values):
 def test_min_tail_is_checked():
     with pytest.raises(ValueError, match="min_tail must be at least 2"):
         rw.power_law_fit(np.eye(3), min_tail=1)
+
+
+@pytest.mark.parametrize("shape", [(200, 150), (8000, 40)], ids=str)
+def test_small_values_that_only_rounding_parts_are_one_step(backend, shape):
+    """A constant plus a multiple of the identity: one large value, and the rest all but equal."""
+    if not backend.has_float64:
+        pytest.skip("the small values lie under this device's rounding floor")
+    x = backend.rounded(0.1 + 1e-3 * np.eye(shape[1]))
+    x = np.vstack([x, np.zeros((shape[0] - shape[1], shape[1]))])
+    fit = rw.power_law_fit(backend.array(x))
+    assert backend.host(fit.tail_size) == shape[1]
+    assert backend.host(fit.ks) == pytest.approx(1 / shape[1], abs=1e-4)

@@ -361,3 +361,12 @@ def test_a_haiku_kernel_has_its_outputs_last(rng, shape):
 
 def test_a_pytorch_kernel_named_w_has_its_outputs_first():
     assert rw.scan({"conv.w": np.ones((16, 8, 3, 3))}).rows[0]["shape"] == (16, 72)
+
+
+def test_containers_that_hold_themselves_or_each_other():
+    shared, doubled = {"w": np.eye(3)}, [1]
+    for _ in range(60):
+        doubled = ["text", doubled, doubled]
+    source = {"a": shared, "b": shared, "log": doubled}
+    source["itself"] = source
+    assert [row["name"] for row in rw.scan(source).rows] == ["a.w", "b.w"]

@@ -3,10 +3,10 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from functools import partial, reduce
-from itertools import product, starmap
-from typing import TypeVar
+from itertools import product
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -14,11 +14,11 @@ from .backend import Array, DType, as_result, is_on_cpu, like, namespace, uses_k
 from .chunked import Chunked
 from .threads import core_count, single_threaded_blas
 
-Part = TypeVar("Part")
 Value = TypeVar("Value")
 
 _HOST_BLOCK = 2**18  # entries: stays in cache
 _DEVICE_BLOCK = 2**24  # entries: keeps an accelerator busy
+_MOST_THREADS = 8  # each holds a block, and waits its turn for the interpreter
 _NARROW = 256  # columns
 _ONE_CORE_ENTRIES = 2**22  # of a matrix that every core can hold a copy of
 
@@ -63,15 +63,12 @@ def _fold_here(
     x: Array,
     *along: Array,
 ) -> Value:
-    def fold(parts: list[slice]) -> Value:
-        blocks = ((x[..., rows, :], *(a[rows, ...] for a in along)) for rows in parts)
-        return reduce(combine, starmap(work, blocks))
+    def on_rows(rows: slice) -> Value:
+        return work(x[..., rows, :], *(a[rows, ...] for a in along))
 
     parts = list(row_spans(x, min_rows))
-    if len(parts) < 4 or not (uses_kernel(x) and x.shape[-1] <= _NARROW) or core_count() == 1:
-        return fold(parts)
-    shares = spans(len(parts), max(-(-len(parts) // core_count()), 2))
-    return reduce(combine, _on_cores(fold, [parts[share] for share in shares]))
+    with _mapping(uses_kernel(x) and x.shape[-1] <= _NARROW and len(parts) >= 4) as mapped:
+        return reduce(combine, mapped(on_rows, parts))
 
 
 def each_matrix(x: Array) -> Iterator[Array]:
@@ -83,23 +80,24 @@ def map_matrices(
     work: Callable[[Array], Value], stack: Array, indices: Sequence[int | slice]
 ) -> list[Value]:
     """`work(stack[index])` for each index."""
-    is_many = len(indices) >= min(core_count(), 8) > 1
-    if uses_kernel(stack) and is_many and math.prod(stack.shape[1:]) <= _ONE_CORE_ENTRIES:
-        return _on_cores(lambda index: work(stack[index, ...]), indices)
-    return [work(stack[index, ...]) for index in indices]
+    is_many = len(indices) >= min(core_count(), _MOST_THREADS) > 1
+    is_small = math.prod(stack.shape[1:]) <= _ONE_CORE_ENTRIES
+    with _mapping(uses_kernel(stack) and is_many and is_small) as mapped:
+        return list(mapped(lambda index: work(stack[index, ...]), indices))
 
 
-def _on_cores(work: Callable[[Part], Value], parts: Sequence[Part]) -> list[Value]:
-    """NumPy work that is too small for BLAS to share out well: a part for each core instead."""
-
-    def run(part: Part) -> Value:
-        with np.errstate(all="ignore"):
-            return work(part)
-
-    with single_threaded_blas() as limit, ExitStack() as exits:
-        pool = ThreadPoolExecutor(core_count() if limit else 1, "rankwise", limit)
+@contextmanager
+def _mapping(on_cores: bool) -> Iterator[Callable[..., Iterator[Any]]]:
+    """`map`; or, for NumPy work that BLAS would share out badly, one with a thread a core."""
+    threads = min(core_count(), _MOST_THREADS) if on_cores else 1
+    with ExitStack() as exits:
+        limit = exits.enter_context(single_threaded_blas()) if threads > 1 else None
+        if limit is None:
+            yield map
+            return
+        pool = ThreadPoolExecutor(threads, "rankwise", lambda: (limit(), np.seterr(all="ignore")))
         exits.callback(pool.shutdown, cancel_futures=True)
-        return list(pool.map(run, parts))
+        yield pool.map
 
 
 def one_a_matrix(values: Sequence[float], x: Array, dtype: DType) -> Array:

@@ -19,10 +19,11 @@ import numpy as np
 import safetensors
 
 from .._arrays.backend import Array, DType
+from .._arrays.host import bfloat16
 from .extras import optional
 from .names import first_line
 from .stamps import Stamp
-from .tensors import Tensor, Unloaded, bfloat16, tensors_in
+from .tensors import Tensor, Unloaded, tensors_in
 
 _Order = Literal["C", "F"]
 
@@ -55,7 +56,7 @@ def read_file(path: Path) -> list[Tensor]:
     except ValueError as error:
         raise ValueError(f"cannot read {path}: {first_line(error)}") from None
     except RecursionError:
-        raise ValueError(f"cannot read {path}: it is nested too deeply, or holds itself") from None
+        raise ValueError(f"cannot read {path}: it is nested too deeply") from None
 
 
 def _safetensors(path: Path) -> Iterator[Tensor]:

@@ -140,7 +140,7 @@ def _finite(value: float) -> float:
 
 def restored(row: Row) -> Row:
     """A row that has been through JSON or a pickle, as it was before."""
-    rows, columns = row["shape"]
+    rows, columns = map(int, row["shape"])
     values = {key: math.nan if v is None or v != v else v for key, v in row.items()}
     return values | {"shape": (rows, columns)}
 

@@ -85,7 +85,7 @@ class Report:
             cause = f"format version {version!r} needs a newer rankwise"
         except (json.JSONDecodeError, UnicodeDecodeError) as error:
             cause = f"it is truncated or is not JSON ({error})"
-        except (KeyError, TypeError, ValueError):
+        except (KeyError, TypeError, ValueError, RecursionError):
             cause = "it is not a report of rankwise scan"
         raise ValueError(f"cannot load {os.fspath(path)}: {cause}")
 

@@ -67,16 +67,24 @@ def tensors_in(value: Any, name: str = "", tables: bool = True) -> Iterator[Tens
 
     With `tables`, a list of lists of numbers is an array too.
     """
+    return _walk(value, name, tables, {})
+
+
+def _walk(value: Any, name: str, tables: bool, barren: dict[int, Any]) -> Iterator[Tensor]:
+    """`barren` holds the containers that have given no tensor yet: one may hold itself."""
+    is_mapping = isinstance(value, Mapping)
     if is_module(value):
         yield from _of_module(value, name)
-    elif isinstance(value, Mapping):
-        is_optimizer = "param_groups" in value and "state" in value
-        for key, item in value.items():
-            for tensor in tensors_in(item, _join(name, key), tables):
+    elif is_mapping or (isinstance(value, (list, tuple)) and not (tables and _is_table(value))):
+        if id(value) in barren:
+            return
+        barren[id(value)], tensor = value, None
+        is_optimizer = is_mapping and "param_groups" in value and "state" in value
+        for key, item in value.items() if is_mapping else enumerate(value):
+            for tensor in _walk(item, _join(name, key), tables, barren):
                 yield replace(tensor, unfit=OPTIMIZER) if is_optimizer else tensor
-    elif isinstance(value, (list, tuple)) and not (tables and _is_table(value)):
-        for index, item in enumerate(value):
-            yield from tensors_in(item, _join(name, index), tables)
+        if tensor is not None:
+            del barren[id(value)]
     elif isinstance(value, Unloaded):
         yield Tensor(name, unfit="a pickled object, which is never loaded")
     elif not _is_setting(value):
@@ -164,9 +172,3 @@ def _of_array(value: Any, name: str) -> Tensor:
 
 def _read(value: Any) -> Array:
     return value if is_sparse(value) else numpy_view(as_array(value, "it"))
-
-
-def bfloat16() -> Any:
-    import ml_dtypes  # slow to import, and most files do without
-
-    return ml_dtypes.bfloat16

@@ -28,4 +28,6 @@ def orthonormal(block: Array) -> Array:
             return cast(q, block.dtype)
         if defect < 0.5:
             return cast(q @ xp.linalg.inv(xp.linalg.cholesky(gram)).mT, block.dtype)
+        if not math.isfinite(defect):  # from an empty column
+            break
     return xp.linalg.qr(block)[0]

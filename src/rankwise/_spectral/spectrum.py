@@ -155,7 +155,7 @@ def _product_values(u: Array, v: Array) -> tuple[Array, Array]:
     weight = xp.where((u_peak > 0) & (v_peak > 0), xp.sqrt(u_unit) * xp.sqrt(v_unit), 0.0)
     root = xp.sqrt(unit_of(xp.max(weight, axis=(-2, -1), keepdims=True) ** 2))
     left, right = triangle(u, u_unit) * (weight / root), triangle(v, v_unit) * (weight / root)
-    return svd_values(_core(left, right)), root[..., 0, 0] ** 2
+    return xp.linalg.svdvals(_core(left, right)), root[..., 0, 0] ** 2
 
 
 def _core(left: Array, right: Array) -> Array:
