@@ -19,10 +19,11 @@ import numpy as np
 import safetensors
 
 from .._arrays.backend import Array, DType
+from .._arrays.host import bfloat16
 from .extras import optional
 from .names import first_line
 from .stamps import Stamp
-from .tensors import Tensor, Unloaded, bfloat16, tensors_in
+from .tensors import Tensor, Unloaded, tensors_in
 
 _Order = Literal["C", "F"]
 
