@@ -1,4 +1,4 @@
-"""Move NumPy arrays to a GPU, in the dtype that they have."""
+"""Move arrays from host memory to a GPU, in the dtype that they have."""
 
 import re
 from collections.abc import Callable
@@ -6,9 +6,11 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+import array_api_compat as compat
 import numpy as np
 
-from .backend import Array
+from .backend import Array, is_on_cpu
+from .sparse import is_sparse
 
 
 @dataclass(frozen=True)
@@ -19,6 +21,13 @@ class Transfer:
     """Read an array into host memory that the device can fetch from. Safe in any thread."""
     send: Callable[[Array], Array]
     """Copy a staged array to the device, on the current stream of the calling thread."""
+
+
+def is_on_host(value: Any) -> bool:
+    """For an array of any library, dense or sparse."""
+    if is_sparse(value):  # CuPy's have a `device`, but it raises
+        return not compat.is_cupy_array(getattr(value, "data", None))
+    return not hasattr(value, "device") or is_on_cpu(value)
 
 
 def as_device(value: Any) -> str:
