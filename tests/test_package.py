@@ -13,7 +13,7 @@ import rankwise as rw
 
 SOURCE = Path(rw.__file__).parent
 # Imports run down this list only.
-LAYERS = ["_checkpoints", "_factor", "_spectral", "_linalg", "_arrays", "_files"]
+LAYERS = ["_checkpoints", "_factor", "_spectral", "_linalg", "_arrays", "_files", "_text"]
 
 
 def test_the_public_names():

@@ -9,8 +9,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
-from ._checkpoints.names import printable
 from ._commands.terminal import INTERRUPTED, say
+from ._text import printable
 
 _PIPE_CLOSED = 141  # as a shell reports SIGPIPE
 _SOURCE = "a safetensors, PyTorch or NumPy file, a folder, or a hub id owner/name[@revision]"

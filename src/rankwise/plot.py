@@ -15,7 +15,7 @@ import numpy as np
 from ._arrays.backend import to_host
 from ._checkpoints.figures import FIGURE, as_metric, matplotlib
 from ._checkpoints.jobs import Row
-from ._checkpoints.names import kind_and_depth, matches, printable, shorten
+from ._checkpoints.names import kind_and_depth, matches, shorten
 from ._checkpoints.report import Report
 from ._checkpoints.scan import Patterns, as_patterns
 from ._factor.result import RankPath
@@ -23,6 +23,7 @@ from ._spectral.laws import bulk_cdf
 from ._spectral.marchenko_pastur import mp_fit
 from ._spectral.power_law import power_law_fit
 from ._spectral.spectrum import Spectrum, spectrum
+from ._text import printable
 
 __all__ = ["by_checkpoint", "by_depth", "histogram", "path", "tail"]
 

@@ -9,6 +9,7 @@ from typing import Any
 import array_api_compat as compat
 import numpy as np
 
+from .._text import first_line
 from .backend import Array, is_on_cpu
 from .sparse import is_sparse
 
@@ -82,4 +83,4 @@ def _sent(index: int, staged: Array) -> Array:
 
 def _cause(error: BaseException) -> str:
     """CuPy wraps the cause in a page of advice."""
-    return str(error.__cause__ or error).strip().partition("\n")[0]
+    return first_line(error.__cause__ or error)

@@ -9,9 +9,9 @@ import numpy as np
 
 from .._arrays.backend import Array
 from .._arrays.transfer import Transfer
+from .._text import first_line, printable
 from .jobs import Finished, Job, Row, batches, run_batch
 from .layers import Skip
-from .names import first_line, printable
 from .workers import too_large, total_memory
 
 

@@ -10,10 +10,10 @@ from typing import Any
 
 from .._arrays.threads import single_threaded_blas
 from .._arrays.transfer import transfer_to
+from .._text import first_line
 from .devices import run_on_device
 from .jobs import Finished, Job, Row, batches, restored, run_batch
 from .layers import Skip
-from .names import first_line
 from .stamps import Stamp
 from .workers import too_large, total_memory
 

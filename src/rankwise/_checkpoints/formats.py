@@ -20,8 +20,8 @@ import safetensors
 
 from .._arrays.backend import Array, DType
 from .._arrays.host import bfloat16
+from .._text import first_line
 from .extras import optional
-from .names import first_line
 from .stamps import Stamp
 from .tensors import Tensor, Unloaded, tensors_in
 

@@ -6,11 +6,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from .._text import first_line
 from .extras import extra, optional
 from .folders import INDEX, USUAL_FILES, shards_of, weight_files
 from .formats import READERS
 from .lora import ADAPTER_CONFIG
-from .names import first_line
 
 _HUB_ID = re.compile(r"(?P<repo>(?P<owner>\w[\w.-]*)/\w[\w.-]*)(@(?P<revision>.+))?")
 

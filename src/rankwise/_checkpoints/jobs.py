@@ -11,8 +11,9 @@ from .._arrays.backend import Array, computing_on, namespace, to_host
 from .._arrays.blocks import spans
 from .._spectral.measure import measure
 from .._spectral.spectrum import Spectrum, spectrum
+from .._text import first_line
 from .layers import Layer, Product, Skip, Weight, layers_in
-from .names import counterparts, first_line, matches, natural_key
+from .names import counterparts, matches, natural_key
 from .stamps import Stamp
 from .tensors import Tensor
 from .update import Difference, update_of

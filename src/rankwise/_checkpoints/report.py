@@ -13,9 +13,9 @@ from pathlib import Path
 from typing import Any, Self
 
 from .._files import atomic_write
+from .._text import printable
 from .extras import optional
 from .jobs import Row, restored
-from .names import printable
 from .table import render
 
 VERSION = 1

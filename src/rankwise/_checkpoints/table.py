@@ -6,8 +6,9 @@ import shutil
 import textwrap
 from collections.abc import Iterator
 
+from .._text import printable, width_of
 from .jobs import Row
-from .names import printable, shorten, width_of
+from .names import shorten
 from .summary import percent, spike_count, summarise
 
 HEADINGS = {

@@ -15,7 +15,7 @@ from .._arrays.host import numpy_view
 from .._arrays.intake import as_array
 from .._arrays.sparse import is_sparse
 from .._arrays.transfer import is_on_host
-from .names import first_line
+from .._text import first_line
 from .stamps import Stamp
 
 BUFFER = "a buffer, not a weight"

@@ -9,11 +9,11 @@ from .. import plot
 from .._checkpoints.figures import FIGURE, as_metric, matplotlib
 from .._checkpoints.folders import INDEX
 from .._checkpoints.jobs import Job
-from .._checkpoints.names import first_line
 from .._checkpoints.report import Report
 from .._checkpoints.scan import plan_sources
 from .._factor.path import rank_path
 from .._files import atomic_write
+from .._text import first_line
 from .scanning import planned
 from .terminal import ending_at_ctrl_c
 

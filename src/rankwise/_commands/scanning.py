@@ -14,11 +14,12 @@ from pathlib import Path
 from .._checkpoints.extras import extra, optional
 from .._checkpoints.jobs import Row
 from .._checkpoints.journal import Journal
-from .._checkpoints.names import first_line, natural_key, without_numbers
+from .._checkpoints.names import natural_key, without_numbers
 from .._checkpoints.report import Report
 from .._checkpoints.scan import Scan, checked_device
 from .._checkpoints.table import render
 from .._files import atomic_write
+from .._text import first_line
 from .terminal import ending_at_ctrl_c, say
 
 _FORMATS = {".json": "json", ".csv": "csv"}

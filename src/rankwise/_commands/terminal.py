@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import NoReturn
 
-from .._checkpoints.names import printable
+from .._text import printable
 
 INTERRUPTED = 130  # as a shell reports SIGINT
 
