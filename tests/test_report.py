@@ -47,6 +47,10 @@ def test_version_1_opens(tmp_path, encoding):
         ('{"version": 2}', "version 2 needs a newer rankwise"),
         ('{"model_type": "gpt2"}', "not a report"),
         ('{"version": 1, "rows": [3], "skipped": []}', "not a report"),
+        *(
+            (VERSION_1.replace("[3, 2]", shape), "not a report")
+            for shape in ("[3.5, 2]", '"32"', "[Infinity, 2]")
+        ),
     ],
 )
 def test_other_files_are_refused(tmp_path, text, cause):

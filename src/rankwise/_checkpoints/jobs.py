@@ -1,6 +1,7 @@
 """One matrix to measure. A job reads its own tensors, and hands back only a row or a reason."""
 
 import math
+import operator
 from collections import defaultdict
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -141,7 +142,7 @@ def _finite(value: float) -> float:
 
 def restored(row: Row) -> Row:
     """A row that has been through JSON or a pickle, as it was before."""
-    rows, columns = map(int, row["shape"])
+    rows, columns = map(operator.index, row["shape"])
     values = {key: math.nan if v is None or v != v else v for key, v in row.items()}
     return values | {"shape": (rows, columns)}
 

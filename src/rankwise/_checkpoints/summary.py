@@ -60,7 +60,7 @@ def _dense(rows: list[Row]) -> list[Row]:
 
 
 def _full_rank(row: Row) -> int:
-    rank, side = rank_in(row["read_as"]), int(min(row["shape"]))
+    rank, side = rank_in(row["read_as"]), min(row["shape"])
     return side if rank is None else min(rank, side)
 
 
