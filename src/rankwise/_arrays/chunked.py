@@ -7,7 +7,8 @@ from functools import reduce
 from itertools import accumulate, pairwise
 from typing import Any
 
-from .backend import Array, DType, Namespace, computing_on, namespace
+from .backend import Array, computing_on
+from .stand_in import StandIn
 from .threads import single_threaded_blas
 
 _CHUNK_ENTRIES = 2**22  # where we must choose chunks ourselves
@@ -15,23 +16,14 @@ _MOST_ENTRIES = 2**24  # where whole rows are long: Dask's default chunk, in flo
 _FAN_IN = 8
 
 
-class Chunked:
-    """A Dask array, dressed as the part of an array that the algorithms use.
-
-    Its namespace is that of its chunks, which is where the results end up.
-    """
+class Chunked(StandIn):
+    """A Dask array. Results end up in the library of its chunks."""
 
     def __init__(self, array: Any) -> None:
         if any(math.isnan(side) for side in array.shape):  # after a filter, or from a data frame
             array = array.copy().compute_chunk_sizes()
+        super().__init__(array.shape, array.dtype, array._meta)
         self.array = array
-        self.shape: tuple[int, ...] = array.shape
-        self.ndim: int = array.ndim
-        self.dtype: DType = array.dtype
-        self.device = array._meta.device
-
-    def __array_namespace__(self, api_version: str | None = None) -> Namespace:
-        return namespace(self.array._meta)
 
     @property
     def mT(self) -> "Chunked":

@@ -2,10 +2,11 @@
 
 from typing import Any
 
-from .backend import Array, Namespace, is_row_major, namespace
+from .backend import Array, is_row_major
 from .chunked import Chunked
 from .dtypes import cast
 from .sparse import Sparse
+from .stand_in import StandIn
 
 
 def rescaled(x: Array, rows: Array, columns: Array) -> Array:
@@ -15,18 +16,13 @@ def rescaled(x: Array, rows: Array, columns: Array) -> Array:
     return Rescaled(x, rows, columns)
 
 
-class Rescaled:
-    """The dense case, dressed as the part of an array that the algorithms use."""
-
-    ndim = 2
+class Rescaled(StandIn):
+    """The dense case."""
 
     def __init__(self, x: Array, rows: Array, columns: Array) -> None:
+        super().__init__(x.shape, rows.dtype, x)
         self.x, self.rows, self.columns = x, rows, columns
-        self.shape, self.dtype, self.device = x.shape, rows.dtype, x.device
         self.strides = (1, 0) if is_row_major(x) else (0, 1)
-
-    def __array_namespace__(self, api_version: str | None = None) -> Namespace:
-        return namespace(self.x)
 
     @property
     def mT(self) -> "Rescaled":
@@ -41,4 +37,4 @@ class Rescaled:
 
 def is_plain(x: Array) -> bool:
     """Whether x is a real array of its library, and not one of our stand-ins."""
-    return not isinstance(x, (Sparse, Chunked, Rescaled))
+    return not isinstance(x, StandIn)

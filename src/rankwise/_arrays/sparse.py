@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from . import _sparse_kernel
-from .backend import Array, DType, Namespace, namespace, uses_kernel
+from .backend import Array, namespace, uses_kernel
+from .stand_in import StandIn
 from .threads import even_ranges, in_parallel, single_threaded_blas, thread_count
 
 
@@ -18,16 +19,12 @@ def is_sparse(value: Any) -> bool:
     return any(module is not None and module.issparse(value) for module in modules)
 
 
-class Sparse:
+class Sparse(StandIn):
     """A matrix in compressed rows or columns. Products and row blocks come out dense."""
 
-    ndim = 2
-
     def __init__(self, compressed: Any) -> None:
+        super().__init__(compressed.shape, compressed.dtype, compressed.data)
         self.compressed = compressed
-        self.shape: tuple[int, int] = compressed.shape
-        self.dtype: DType = compressed.dtype
-        self.device = compressed.data.device
 
     @classmethod
     def of(cls, value: Any) -> "Sparse":
@@ -37,9 +34,6 @@ class Sparse:
             compressed = compressed.copy()
             compressed.sum_duplicates()
         return cls(compressed)
-
-    def __array_namespace__(self, api_version: str | None = None) -> Namespace:
-        return namespace(self.compressed.data)
 
     @property
     def mT(self) -> "Sparse":

@@ -10,6 +10,7 @@ from typing import Any
 
 from .._arrays.backend import Array, computing_on, namespace, to_host
 from .._arrays.blocks import spans
+from .._arrays.difference import Difference
 from .._spectral.measure import measure
 from .._spectral.spectrum import Spectrum, spectrum
 from .._text import first_line
@@ -17,7 +18,7 @@ from .layers import Layer, Product, Skip, Weight, layers_in
 from .names import counterparts, matches, natural_key
 from .stamps import Stamp
 from .tensors import Tensor
-from .update import Difference, update_of
+from .update import update_of
 
 Row = dict[str, Any]
 Finished = Generator[tuple[int, Row | Skip], None, None]  # each job's position and result

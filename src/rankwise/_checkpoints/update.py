@@ -2,11 +2,11 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import Any
 
-from .._arrays.backend import Array, Namespace, computing_on, like, namespace, placement, to_host
+from .._arrays.backend import Array, Namespace, computing_on, like, namespace
 from .._arrays.blocks import row_spans
-from .._arrays.dtypes import is_complex, is_floating, storage_eps, wide_dtype, widen, working_dtype
+from .._arrays.difference import Difference, moved_beside
+from .._arrays.dtypes import is_complex, is_floating, storage_eps, wide_dtype
 from .._arrays.intake import check_finite
 from .._arrays.scaling import largest_entry, safe_limit, unit_of
 from .._spectral.ranks import hard_rank
@@ -27,36 +27,6 @@ class Update:
     near_rounding: bool  # over a quarter of the values that `hard_rank` counts could be rounding
 
 
-class Difference:
-    """a - b, dressed as the part of an array that `spectrum` uses: rows are widened on demand."""
-
-    ndim = 2
-
-    def __init__(self, a: Array, b: Array) -> None:
-        self.a, self.b = a, b
-        self.shape, self.device = a.shape, a.device
-        self.dtype = like(0, a, working_dtype(a)).dtype
-
-    def __array_namespace__(self, api_version: str | None = None) -> Namespace:
-        return namespace(self.a)
-
-    @property
-    def mT(self) -> "Difference":
-        return Difference(self.a.mT, self.b.mT)
-
-    def sides(self, index: Any) -> tuple[Array, Array]:
-        a = widen(self.a[index])
-        return a, _beside(widen(self.b[index]), a)
-
-    def __getitem__(self, index: Any) -> Array:
-        a, b = self.sides(index)
-        return a - b
-
-
-def _beside(x: Array, other: Array) -> Array:
-    return x if placement(x) == placement(other) else like(to_host(x).copy(), other)
-
-
 def update_of(layer: Layer, base: Layer | None) -> Update:
     """A LoRA product with no counterpart in the base is an update already."""
     if isinstance(layer, Weight) and isinstance(base, Weight):
@@ -70,7 +40,7 @@ def _of_products(layer: Product, base: Product) -> Update:
     (u, v, eps), (u0, v0, eps0) = layer.factors(), base.factors()
     xp = namespace(u)
     with computing_on(u):
-        u0, v0 = _beside(u0, u), _beside(v0, v)
+        u0, v0 = moved_beside(u0, u), moved_beside(v0, v)
         # In the first form, what two checkpoints of one adapter share cancels exactly.
         left, right = ([u - u0, u0], [v, v - v0]) if u.shape == u0.shape else ([u, -u0], [v, v0])
         values = product_spectrum(xp.concat(left, axis=1), xp.concat(right, axis=1), max(eps, eps0))
