@@ -2,17 +2,14 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from functools import partial, reduce
 from itertools import product
 from typing import Any, TypeVar
 
-import numpy as np
-
 from .backend import Array, DType, as_result, is_on_cpu, like, namespace, uses_kernel
 from .chunked import Chunked
-from .threads import core_count, single_threaded_blas
+from .threads import core_count, worker_pool
 
 Value = TypeVar("Value")
 
@@ -90,14 +87,11 @@ def map_matrices(
 def _mapping(on_cores: bool) -> Iterator[Callable[..., Iterator[Any]]]:
     """`map`; or, for NumPy work that BLAS would share out badly, one with a thread a core."""
     threads = min(core_count(), _MOST_THREADS) if on_cores else 1
-    with ExitStack() as exits:
-        limit = exits.enter_context(single_threaded_blas()) if threads > 1 else None
-        if limit is None:
-            yield map
-            return
-        pool = ThreadPoolExecutor(threads, "rankwise", lambda: (limit(), np.seterr(all="ignore")))
-        exits.callback(pool.shutdown, cancel_futures=True)
-        yield pool.map
+    if threads == 1:
+        yield map
+        return
+    with worker_pool(threads) as (pool, is_parallel):
+        yield pool.map if is_parallel else map
 
 
 def one_a_matrix(values: Sequence[float], x: Array, dtype: DType) -> Array:

@@ -1,7 +1,6 @@
 """Observed entries grouped by row, with one small least-squares problem for each row."""
 
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Protocol
 
 import numpy as np
@@ -11,7 +10,7 @@ from .backend import Array, like, namespace, solve_regular, to_host, uses_kernel
 from .blocks import block_entries, spans
 from .dtypes import cast
 from .observed import Entries, as_index
-from .threads import even_ranges, in_parallel, single_threaded_blas, thread_count
+from .threads import even_ranges, in_parallel, thread_count
 
 _JITTER = 16  # times eps: the share by which a diagonal is raised, so that no system is singular
 _FREE_PADDING = 2**14  # entries: fewer than these do not pay for another batch
@@ -36,11 +35,6 @@ class Lines(Protocol):
 def lines_of(entries: Entries) -> Lines:
     """The one place that chooses between the kernel and its twin."""
     return _Compressed(entries) if uses_kernel(entries.values) else _Padded(entries)
-
-
-def beside_kernels(values: Array) -> AbstractContextManager[object]:
-    """Keep the cores for the kernels: after a small product, BLAS threads spin on them."""
-    return single_threaded_blas() if uses_kernel(values) else nullcontext()
 
 
 def row_counts(entries: Entries) -> Any:

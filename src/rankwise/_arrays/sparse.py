@@ -11,7 +11,7 @@ import numpy as np
 from . import _sparse_kernel
 from .backend import Array, namespace, uses_kernel
 from .stand_in import StandIn
-from .threads import even_ranges, in_parallel, single_threaded_blas, thread_count
+from .threads import beside_kernels, even_ranges, in_parallel, thread_count
 
 
 def is_sparse(value: Any) -> bool:
@@ -74,9 +74,8 @@ def stored_entries(x: Array) -> Array:
 
 
 def threads_for_products(x: Array) -> AbstractContextManager[object]:
-    """The context for a run of products with x. Idle BLAS threads spin, and slow the kernel."""
-    in_kernel = isinstance(x, Sparse) and uses_kernel(x.compressed.data)
-    return single_threaded_blas() if in_kernel else nullcontext()
+    """The context for a run of products with x."""
+    return beside_kernels(x.compressed.data) if isinstance(x, Sparse) else nullcontext()
 
 
 def _kernel_product(a: Any, dense: Array) -> Array:

@@ -3,13 +3,15 @@
 import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from concurrent.futures import Executor, ThreadPoolExecutor
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from functools import cache, partial
 from itertools import pairwise
 from typing import Any, TypeVar
 
 import numpy as np
+
+from .backend import Array, uses_kernel
 
 Part = TypeVar("Part")
 Result = TypeVar("Result")
@@ -43,6 +45,32 @@ def in_parallel(work: Callable[[Part], Result], parts: Sequence[Part]) -> list[R
     with ThreadPoolExecutor(len(parts) - 1) as pool:
         others = pool.map(work, parts[1:])
         return [work(parts[0]), *others]
+
+
+@contextmanager
+def worker_pool(threads: int) -> Iterator[tuple[Executor, bool]]:
+    """A pool for work that calls BLAS, and whether it has all these threads.
+
+    It does while BLAS can be held to one thread; otherwise it has one, and BLAS keeps the cores.
+    What has not started when the block ends is cancelled.
+    """
+
+    def start() -> None:
+        np.seterr(all="ignore")  # as in `computing_on`, which new threads do not inherit
+        if limit is not None:
+            limit()
+
+    with single_threaded_blas() if threads > 1 else nullcontext() as limit:
+        pool = ThreadPoolExecutor(1 if limit is None else threads, "rankwise", start)
+        try:
+            yield pool, limit is not None
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+
+def beside_kernels(values: Array) -> AbstractContextManager[object]:
+    """Keep the cores for the kernels: after a small product, BLAS threads spin on them."""
+    return single_threaded_blas() if uses_kernel(values) else nullcontext()
 
 
 @cache

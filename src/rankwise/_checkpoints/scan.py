@@ -12,7 +12,7 @@ from .jobs import Finished, Job, Row, plan
 from .layers import Skip
 from .report import Report
 from .sources import label_of, open_source
-from .workers import run
+from .workers import run_on_cores
 
 Patterns = str | Iterable[str] | None
 
@@ -117,7 +117,7 @@ def _finishing(jobs: list[Job], device: str, executor: Executor | None) -> Finis
     if executor is not None:
         return run_on_executor(jobs, executor, device)
     transfer = transfer_to(device) if any(job.on_host for job in jobs) else None
-    return run(jobs) if transfer is None else run_on_device(jobs, transfer)
+    return run_on_cores(jobs) if transfer is None else run_on_device(jobs, transfer)
 
 
 def plan_sources(

@@ -3,11 +3,10 @@
 import os
 import threading
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor, as_completed
-from contextlib import ExitStack
+from concurrent.futures import as_completed
 from pathlib import Path
 
-from .._arrays.threads import core_count, single_threaded_blas
+from .._arrays.threads import core_count, worker_pool
 from .jobs import Finished, Job, batches, run_batch
 from .layers import Skip
 
@@ -16,7 +15,7 @@ _CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 _machine = threading.Lock()
 
 
-def run(jobs: Sequence[Job]) -> Finished:
+def run_on_cores(jobs: Sequence[Job]) -> Finished:
     """The position and result of each job, as it finishes."""
     memory = total_memory()
     queue = []
@@ -56,10 +55,7 @@ def total_memory() -> int:
 
 def _in_threads(jobs: Sequence[Job], queue: list[list[int]], workers: int) -> Finished:
     """Even a single job gets a thread, so that the caller's can hear Ctrl-C."""
-    with _machine, ExitStack() as stack:
-        limit = stack.enter_context(single_threaded_blas()) if workers > 1 else None
-        pool = ThreadPoolExecutor(workers if limit else 1, "rankwise", limit)
-        stack.callback(pool.shutdown, cancel_futures=True)
+    with _machine, worker_pool(workers) as (pool, _):
         futures = {pool.submit(run_batch, [jobs[i] for i in batch]): batch for batch in queue}
         for future in as_completed(futures):
             yield from zip(futures[future], future.result(), strict=True)
