@@ -11,6 +11,7 @@ import numpy as np
 from .backend import Array, index_dtype, like, namespace, placement
 from .blocks import fold_rows
 from .chunked import Chunked
+from .data_frames import is_data_frame, text_columns
 from .dtypes import (
     cast,
     dtype_name,
@@ -35,22 +36,11 @@ def as_array(value: Any, name: str) -> Array:
                 x = np.where(value.isna(), np.nan, x)
             return x.astype(np.float64)
         except (TypeError, ValueError) as error:
-            cause = _text_columns(value, name) if hasattr(value, "select_dtypes") else error
+            cause = text_columns(value, name) if is_data_frame(value) else error
             raise TypeError(f"{name} must hold numbers only: {cause}") from None
     raise TypeError(
         f"{name} must hold booleans, integers, or floats of 16 bits or more, not {dtype_name(x)}"
     )
-
-
-def _text_columns(frame: Any, name: str) -> str:
-    """The columns of a data frame that hold something else, each with an example."""
-    found = []
-    for label, column in frame.select_dtypes(exclude=["number", "bool"]).items():
-        cells = column.dropna().astype(object)
-        others = cells[sys.modules["pandas"].to_numeric(cells, errors="coerce").isna()]
-        found += [f"column {label!r} holds {str(cell)[:40]!r}" for cell in others.iloc[:1]]
-    more = f", and {len(found) - 3} more are no numbers" if len(found) > 3 else ""
-    return f"{', '.join(found[:3])}{more}. Convert or drop them: {name}.select_dtypes('number')"
 
 
 def _unwrap(value: Any, name: str) -> Array:

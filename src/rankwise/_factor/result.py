@@ -11,6 +11,7 @@ from weakref import WeakValueDictionary
 import numpy as np
 
 from .._arrays.backend import Array, as_result, computing_on, namespace
+from .._arrays.data_frames import filled_frame, fitted_columns, is_data_frame
 from .._arrays.dtypes import cast, working_dtype
 from .._arrays.host import Exported, exported
 from .._arrays.intake import as_indices, as_number, as_real_matrix, check_together
@@ -105,8 +106,9 @@ class Factorization:
         >>> complete(x, rank=1, mu=0, offsets="none").fill(x)[2].round(3)
         array([ 3.,  6.,  9., 12., 15.])
         """
-        if hasattr(x, "select_dtypes"):
-            return self._filled_frame(x)
+        if is_data_frame(x):
+            fitted = fitted_columns(x, self.shape)
+            return filled_frame(x, fitted, self.fill(as_real_matrix(fitted, "x")))
         x = as_real_matrix(masked_as_nan(x), "x")
         if tuple(x.shape) != self.shape:
             raise ValueError(f"x has shape {tuple(x.shape)}, but the fit has {self.shape}")
@@ -116,28 +118,6 @@ class Factorization:
             missing = xp.isnan(x)
             holes = missing & ~xp.all(missing, axis=0)
             return xp.where(holes, cast(self.to_dense(), x.dtype), x)
-
-    def _filled_frame(self, frame: Any) -> Any:
-        """Columns go by position, since their labels may repeat."""
-        fitted = frame.set_axis(range(frame.shape[1]), axis=1)
-        if fitted.shape != self.shape:
-            fitted = fitted.select_dtypes("number")
-        if fitted.shape != self.shape:
-            raise ValueError(
-                f"the numbers of x have shape {fitted.shape}, but the fit has {self.shape}"
-            )
-        values, filled = self.fill(as_real_matrix(fitted, "x")), frame.copy()
-        for (position, column), new in zip(fitted.items(), values.T, strict=True):
-            if 0 < column.count() < len(column):
-                if column.dtype.kind in "iu" and np.max(np.abs(new)) >= 2**53:
-                    raise ValueError(
-                        f"column {frame.columns[position]!r} holds integers that a float would "
-                        "round; leave it out of the fit and of x"
-                    )
-                filled.isetitem(position, new)
-                if column.dtype.kind == "f":
-                    filled.isetitem(position, filled.iloc[:, position].astype(column.dtype))
-        return filled
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a safetensors file. An existing file is replaced whole or not at all."""
