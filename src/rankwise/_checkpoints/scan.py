@@ -8,8 +8,9 @@ from typing import Any
 from .._arrays.transfer import as_device, transfer_to
 from .devices import run_on_device
 from .executors import check_executor, run_on_executor
-from .jobs import Finished, Job, Row, plan
+from .jobs import Finished, Job, Row
 from .layers import Skip
+from .planning import plan
 from .report import Report
 from .sources import label_of, open_source
 from .workers import run_on_cores

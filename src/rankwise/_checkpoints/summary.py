@@ -6,10 +6,11 @@ from collections.abc import Iterator
 from operator import itemgetter
 from statistics import median, median_low
 
-from .jobs import ONLY_IN_BASE, Row
+from .jobs import Row
 from .layers import BIAS, SCALES, VECTOR
 from .lora import DORA, UNSCALED, rank_in
 from .names import kind_and_depth
+from .planning import ONLY_IN_BASE
 from .tensors import BUFFER, OPTIMIZER, TIED
 
 _ROUTINE = {
