@@ -19,6 +19,7 @@ from .._text import first_line
 from .stamps import Stamp
 
 BUFFER = "a buffer, not a weight"
+DAMAGED = "it is truncated or damaged"
 OPTIMIZER = "optimizer state, not a weight"
 TIED = "tied to "
 
