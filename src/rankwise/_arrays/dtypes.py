@@ -28,10 +28,15 @@ _FLOATS = {
 }
 
 
+def spelt(dtype: DType) -> str:
+    """A dtype's name, without its library or byte order."""
+    return dtype.name if isinstance(dtype, np.dtype) else str(dtype).rpartition(".")[2]
+
+
 @cache
 def _name(xp: Namespace, dtype: DType) -> str:
     # Keyed by namespace too: comparing the dtypes of two libraries can warn.
-    return dtype.name if isinstance(dtype, np.dtype) else str(dtype).rpartition(".")[2]
+    return spelt(dtype)
 
 
 def dtype_name(x: Array) -> str:
@@ -109,3 +114,9 @@ def promote(*arrays: Array) -> tuple[Array, ...]:
         return arrays
     with computing_on(arrays[0]):
         return tuple(cast(x, dtype) for x in arrays)
+
+
+def bfloat16() -> DType:
+    import ml_dtypes  # slow to import, and most inputs do without
+
+    return ml_dtypes.bfloat16

@@ -13,6 +13,7 @@ import array_api_compat as compat
 import numpy as np
 
 from .backend import Array
+from .dtypes import bfloat16
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -70,12 +71,6 @@ def mark_changed(x: Array) -> None:
     """Tell autograd of a write through a view, as an in-place operation would."""
     if compat.is_torch_array(x):
         sys.modules["torch"].autograd.graph.increment_version(x)
-
-
-def bfloat16() -> Any:
-    import ml_dtypes  # slow to import, and most inputs do without
-
-    return ml_dtypes.bfloat16
 
 
 class _ElsewhereError(Exception):

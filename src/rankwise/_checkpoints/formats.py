@@ -17,7 +17,7 @@ import numpy as np
 import safetensors
 
 from .._arrays.backend import Array, DType
-from .._arrays.host import bfloat16
+from .._arrays.dtypes import bfloat16
 from .._text import first_line
 from .pytorch_files import read_pytorch
 from .stamps import Stamp

@@ -11,6 +11,7 @@ import array_api_compat as compat
 import numpy as np
 
 from .._arrays.backend import Array
+from .._arrays.dtypes import spelt
 from .._arrays.host import numpy_view
 from .._arrays.intake import as_array
 from .._arrays.sparse import is_sparse
@@ -161,8 +162,7 @@ def _of_array(value: Any, name: str) -> Tensor:
     try:
         if not (compat.is_array_api_obj(value) or is_sparse(value)):
             value = as_array(value, "it")
-        shape, dtype = tuple(map(int, value.shape)), str(value.dtype).rpartition(".")[2]
-        dtype = value.dtype.name if isinstance(value.dtype, np.dtype) else dtype
+        shape, dtype = tuple(map(int, value.shape)), spelt(value.dtype)
         on_host = is_on_host(value)
     except Exception as error:  # a lazy module's parameter, a ragged list, any other object
         return Tensor(name, unfit=f"not a readable array: {first_line(error)}")
