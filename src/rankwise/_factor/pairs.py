@@ -2,15 +2,11 @@
 
 from typing import Any
 
-import numpy as np
-
-from .._arrays.backend import Array, computing_on, is_writable, uses_kernel
+from .._arrays.backend import Array, computing_on, is_writable
 from .._arrays.dtypes import cast, dtype_name, is_floating, promote
 from .._arrays.host import mark_changed, through_numpy
 from .._arrays.intake import as_number, as_numbers, as_real_matrix, check_factors, check_finite
-from .rescale import rescale
-
-_KERNEL_DTYPES = {np.dtype(np.float32), np.dtype(np.float64)}
+from .rescale import is_ready_for_kernel, rescale
 
 
 @through_numpy
@@ -24,7 +20,7 @@ def joint_prune(u: Array, v: Array, /, eta: Any, lam: float) -> tuple[Array, Arr
     (array([[3., 0.]]), array([[4., 0.]]), array([ True, False]))
     """
     u, v = promote(*as_factors(u, v))
-    return _checked(u, v, _as_eta(eta, u), as_number(lam, "lam"), False, False)
+    return _rescale_checked(u, v, _as_eta(eta, u), as_number(lam, "lam"), balanced=False)
 
 
 @through_numpy
@@ -37,7 +33,7 @@ def balance(u: Array, v: Array, /) -> tuple[Array, Array]:
     (array([[2.]]), array([[2.]]))
     """
     u, v = promote(*as_factors(u, v))
-    return _checked(u, v, 1.0, 0.0, True, False)[:2]
+    return _rescale_checked(u, v, 1.0, 0.0)[:2]
 
 
 def threshold_and_balance(
@@ -50,8 +46,8 @@ def threshold_and_balance(
     """
     if not inplace:
         return _on_copies(u, v, eta, lam)
-    if _ready_for_kernel(u, v):  # on small factors the intake would outweigh the work
-        return _checked(u, v, _as_eta(eta, u), as_number(lam, "lam"), True, True)
+    if is_ready_for_kernel(u, v):  # on small factors the intake would outweigh the work
+        return _rescale_checked(u, v, _as_eta(eta, u), as_number(lam, "lam"), overwrite=True)
     keep = _in_place(u, v, eta, lam)
     mark_changed(u)
     mark_changed(v)
@@ -61,7 +57,7 @@ def threshold_and_balance(
 @through_numpy
 def _on_copies(u: Any, v: Any, eta: Any, lam: float) -> tuple[Array, Array, Array]:
     u, v = promote(*as_factors(u, v))
-    return _checked(u, v, _as_eta(eta, u), as_number(lam, "lam"), True, False)
+    return _rescale_checked(u, v, _as_eta(eta, u), as_number(lam, "lam"))
 
 
 @through_numpy
@@ -71,7 +67,7 @@ def _in_place(u: Any, v: Any, eta: Any, lam: float) -> Array:
     _check_writable(u, left, "u")
     _check_writable(v, right, "v")
     working_u, working_v = promote(left, right)
-    new_left, new_right, keep = _checked(working_u, working_v, eta, lam, True, True)
+    new_left, new_right, keep = _rescale_checked(working_u, working_v, eta, lam, overwrite=True)
     if new_left is not left or new_right is not right:
         with computing_on(left):
             left[...] = cast(new_left, left.dtype)
@@ -83,20 +79,6 @@ def as_factors(u: Any, v: Any, names: tuple[str, str] = ("u", "v")) -> tuple[Arr
     u, v = as_real_matrix(u, names[0], min_columns=0), as_real_matrix(v, names[1], min_columns=0)
     check_factors(u, v, names)
     return u, v
-
-
-def _ready_for_kernel(u: Any, v: Any) -> bool:
-    return (
-        uses_kernel(u)
-        and uses_kernel(v)
-        and u.dtype is v.dtype
-        and u.dtype in _KERNEL_DTYPES
-        and u.ndim == v.ndim == 2
-        and u.shape[1] == v.shape[1]
-        and u.size * v.size > 0
-        and u.flags.carray
-        and v.flags.carray
-    )
 
 
 def _as_eta(eta: Any, u: Array) -> Any:
@@ -114,9 +96,10 @@ def _check_writable(given: Any, x: Array, name: str) -> None:
         raise ValueError(f"inplace=True needs {name} to be writable, and it is read-only")
 
 
-def _checked(
-    u: Array, v: Array, eta: Any, lam: float, balanced: bool, overwrite: bool
+def _rescale_checked(
+    u: Array, v: Array, eta: Any, lam: float, balanced: bool = True, overwrite: bool = False
 ) -> tuple[Array, Array, Array]:
+    """`rescale`, which finds out for free whether u and v need the check for NaN."""
     new_u, new_v, keep, finite = rescale(u, v, eta, lam, balanced, overwrite)
     if not finite:
         with computing_on(u):

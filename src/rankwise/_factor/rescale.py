@@ -10,6 +10,8 @@ from .._arrays.dtypes import cast, widen
 from .._arrays.scaling import safe_limit
 from . import _rescale_kernel
 
+_KERNEL_DTYPES = {np.dtype(np.float32), np.dtype(np.float64)}
+
 
 def rescale(
     u: Array, v: Array, eta: Any, lam: float, balanced: bool = True, overwrite: bool = True
@@ -29,6 +31,21 @@ def rescale(
     if not finite:
         keep[:] = True
     return u, v, keep, finite
+
+
+def is_ready_for_kernel(u: Any, v: Any) -> bool:
+    """Whether u and v would pass the intake, and the kernel can change them where they lie."""
+    return (
+        uses_kernel(u)
+        and uses_kernel(v)
+        and u.dtype is v.dtype
+        and u.dtype in _KERNEL_DTYPES
+        and u.ndim == v.ndim == 2
+        and u.shape[1] == v.shape[1]
+        and u.size * v.size > 0
+        and u.flags.carray
+        and v.flags.carray
+    )
 
 
 def _rescale(
