@@ -50,9 +50,8 @@ def histogram(w: Any, /, *, title: str | None = None, ax: Any = None) -> Any:
     labels = [f"bulk ({hidden} more off the left)" if hidden else "bulk", f"spikes: {spikes}"]
     ax.hist([e[spikes:], e[:spikes]], edges, stacked=True, color=[_MUTED, _DATA], label=labels)
     pointers = {"color": _DATA, "transform": ax.get_xaxis_transform(), "zorder": 0.9}
-    lone = e[:spikes][
-        e[:spikes] > 2 * e[min(spikes, 10, e.size - 1)]
-    ]  # their bars are easy to miss
+    crowd = e[min(spikes, 10, e.size - 1)]
+    lone = e[:spikes][e[:spikes] > 2 * crowd]  # their bars are easy to miss
     ax.plot(lone, [0.06] * lone.size, "v", **pointers)
     if sigma > 0:
         aspect = min(values.shape) / max(values.shape)

@@ -77,7 +77,5 @@ def read_fields(path: str | os.PathLike[str]) -> dict[str, Any]:
 def _fields_among(present: set[str]) -> tuple[list[str], dict[str, Any]]:
     """The tensors, and the scalars with their types: all that are required, and those present."""
     optional = {name: kind for name, kind in _OPTIONAL_SCALARS.items() if name in present}
-    return [
-        *_TENSORS,
-        *(name for name in _OPTIONAL_TENSORS if name in present),
-    ], _SCALARS | optional
+    tensors = [*_TENSORS, *(name for name in _OPTIONAL_TENSORS if name in present)]
+    return tensors, _SCALARS | optional

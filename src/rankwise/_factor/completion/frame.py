@@ -53,7 +53,7 @@ class Frame:
         loss = float(sum(xp.vecdot(a, a) for a in map(model.residual, entries.blocks()))) / 2
         total = float(xp.vecdot(entries.values, entries.values)) / 2
         pairs = rotated(Model(self.rows.spread(model.u), self.cols.spread(model.v)))
-        ridge = trial.mu / 2 * float(xp.sum(pairs.u**2) + xp.sum(pairs.v**2))
+        ridge = trial.mu / 2 * pairs.squared_norm
         shift = None
         if model.cols is not None:
             shift = model.shift * unit

@@ -1,7 +1,6 @@
 """Split the entries, and judge models on the part that they were not fitted to."""
 
 import math
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +8,7 @@ import numpy as np
 from ..._arrays.backend import Array, DType, like, namespace
 from ..._arrays.dtypes import cast, storage_eps, wide_dtype, widen
 from ..._arrays.observed import Entries
+from ..._linalg.subspace import Tick
 from .loss import Loss
 from .model import Model
 
@@ -57,10 +57,8 @@ class Holdout:
     `floor` is the squared error that rounding accounts for.
     """
 
-    def __init__(
-        self, entries: Entries, split: Split, rounding: float, advance: Callable[[int], object]
-    ) -> None:
-        self.entries, self.split, self.advance = entries, split, advance
+    def __init__(self, entries: Entries, split: Split, rounding: float, tick: Tick) -> None:
+        self.entries, self.split, self.tick = entries, split, tick
         values, xp = entries.values, namespace(entries.values)
         self.mean_square = float(xp.vecdot(values, values)) / len(entries) or 1.0
         self._rounding = rounding
@@ -93,6 +91,6 @@ class Holdout:
         self.dtype = dtype
         entries = self.all_entries()
         self.held_out, self.sample = entries.at(self.split.held_out), entries.at(self.split.sample)
-        self.loss = Loss(self.split.training(entries), self.advance)
+        self.loss = Loss(self.split.training(entries), self.tick)
         computed = max(50 * storage_eps(entries.values), _EXACT)
         self.floor = max(computed**2 * self.mean_square, self._rounding)

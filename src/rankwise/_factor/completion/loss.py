@@ -5,27 +5,26 @@ lowers the objective by half of its energy E_j = sum over the entries of (u_ij v
 step (|u_j|^2 + |v_j|^2) / E_j, the joint threshold keeps it exactly when E_j > 4 lam.
 """
 
-from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
 from ..._arrays.backend import Array, like, namespace, to_host
-from ..._arrays.dtypes import cast, widen
+from ..._arrays.dtypes import widen
 from ..._arrays.lines import Lines, lines_of
 from ..._arrays.observed import Entries
-from ..._linalg.subspace import Floats
+from ..._linalg.subspace import Floats, Tick
 from ..loop import descend
-from .model import Model, Offsets, beside, filled, orthogonalise
+from .model import Model, Offsets, filled, orthogonalise, with_column
 
 _RELAXATION = 1.4  # each half of a sweep overshoots; any value under 2 still descends
 
 
 class Loss:
-    """Half the squared error on these entries. `advance` is told of each sweep."""
+    """Half the squared error on these entries. `tick` is told of each sweep."""
 
-    def __init__(self, entries: Entries, advance: Callable[[int], object]) -> None:
-        self.count, self.shape, self.advance = len(entries), entries.shape, advance
+    def __init__(self, entries: Entries, tick: Tick) -> None:
+        self.count, self.shape, self.tick = len(entries), entries.shape, tick
         self.rows, self.cols = lines_of(entries), lines_of(entries.T)
         self.row_counts = like(self.rows.counts, entries.values)
         self.col_counts = like(self.cols.counts, entries.values)
@@ -38,7 +37,7 @@ class Loss:
         relaxation = _RELAXATION if relaxed and model.rank else 1.0
         model = improve_rows(self.rows, model, u_ridge, relaxation)
         model = improve_rows(self.cols, model.T, v_ridge, relaxation).T
-        self.advance(1)
+        self.tick(1)
         return model
 
     def settle(
@@ -78,18 +77,18 @@ class Loss:
 
 def rotated(model: Model) -> Model:
     """The same product from orthogonal, balanced pairs, largest first: the least ridge penalty."""
-    if model.rank == 0:
-        return model
-    a, s, b = orthogonalise(model.u, model.v)
-    root, dtype = namespace(s).sqrt(s), model.u.dtype
-    return model.with_pairs(model.u @ cast(a * root, dtype), model.v @ cast(b * root, dtype))
+    return model.turned(*orthogonalise(model.u, model.v)) if model.rank else model
 
 
 def improve_rows(lines: Lines, model: Model, ridge: Array, relaxation: float) -> Model:
     """Move u and the row offsets to their best for this v, times `relaxation`."""
     u, v, ridge = model.u, model.v, filled(ridge, model.u.shape, model.u)
     if model.rows is not None:  # an offset is the u of a pair whose v is all ones
-        u, v, ridge = beside(u, model.rows.values), beside(v, 1.0), beside(ridge, model.rows.ridge)
+        u, v, ridge = (
+            with_column(u, model.rows.values),
+            with_column(v, 1.0),
+            with_column(ridge, model.rows.ridge),
+        )
     if u.shape[1] == 0:
         return model
     best = lines.solve(v, model.shift, ridge)

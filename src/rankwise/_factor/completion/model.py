@@ -55,6 +55,17 @@ class Model:
     def with_pairs(self, u: Array, v: Array) -> "Model":
         return replace(self, u=u, v=v)
 
+    @property
+    def squared_norm(self) -> float:
+        """|u|_F^2 + |v|_F^2, which the ridge penalises."""
+        xp = namespace(self.u)
+        return float(xp.sum(self.u**2) + xp.sum(self.v**2))
+
+    def turned(self, a: Array, s: Array, b: Array) -> "Model":
+        """With the balanced pairs of what `orthogonalise` found."""
+        root, dtype = namespace(s).sqrt(s), self.u.dtype
+        return self.with_pairs(self.u @ cast(a * root, dtype), self.v @ cast(b * root, dtype))
+
     def leading(self, rank: int) -> "Model":
         rank = min(rank, self.rank)
         return self.with_pairs(self.u[:, :rank], self.v[:, :rank])
@@ -84,9 +95,9 @@ class Model:
         """u and v with the offsets as further pairs."""
         u, v = self.u, self.v
         if self.cols is not None:
-            u, v = beside(u, 1.0), beside(v, self.shift)
+            u, v = with_column(u, 1.0), with_column(v, self.shift)
         if self.rows is not None:
-            u, v = beside(u, self.rows.values), beside(v, 1.0)
+            u, v = with_column(u, self.rows.values), with_column(v, 1.0)
         return u, v
 
     def without_offsets(self, row_weights: Array, col_weights: Array) -> "Model":
@@ -98,7 +109,7 @@ class Model:
         return Model(self.u + b, self.v + a)
 
 
-def beside(factor: Array, column: Array) -> Array:
+def with_column(factor: Array, column: Array) -> Array:
     """The factor with one more column, given as a vector or as a number for every row."""
     column = filled(column, factor.shape[:1], factor)
     return namespace(factor).concat([factor, column[:, None]], axis=1)

@@ -70,9 +70,8 @@ class Explorer:
             most = start.model.rank
         while stages[0] is best and (rank := best.model.rank) < most:
             glance = self.found.clear and best is start
-            trial = self._grown(
-                best, min(rank + 1 if glance else _next_rank(rank), most), not glance
-            )
+            larger = min(rank + 1 if glance else _next_rank(rank), most)
+            trial = self._grown(best, larger, tuned=not glance)
             if trial.model.rank <= rank:
                 break
             stages.insert(0, trial)
@@ -87,7 +86,7 @@ class Explorer:
         return best, stages
 
     def by_rank(self, start: Trial, rank: int) -> Trial:
-        trial = start if start.model.rank == rank else self._grown(start, rank, True)
+        trial = start if start.model.rank == rank else self._grown(start, rank, tuned=True)
         if trial.model.rank == 0 < rank and self.mu is None and self.loss.count < TINY:
             # So few entries make all of x look like noise. The user knows better.
             size = self.holdout.mean_square**0.25
@@ -100,7 +99,7 @@ class Explorer:
         trial, rank = start, start.model.rank
         while trial.model.rank == rank < most and np.all(self.loss.prices(trial.model) > lam):
             rank = min(_next_rank(rank), most)
-            grown = self._grown(trial, rank, False)
+            grown = self._grown(trial, rank, tuned=False)
             worth = np.sum(self.loss.prices(grown.model) > lam)
             if worth <= trial.model.rank:
                 break
@@ -121,7 +120,7 @@ class Explorer:
     def _objective(self, trial: Trial, lam: float) -> float:
         model, xp = trial.model, namespace(trial.model.u)
         residual = widen(model.residual(self.holdout.split.training(self.holdout.all_entries())))
-        ridge = trial.mu * float(xp.sum(model.u**2) + xp.sum(model.v**2))
+        ridge = trial.mu * model.squared_norm
         return (float(xp.sum(residual**2)) + ridge) / 2 + 2 * lam * model.rank
 
     def lambdas(self, stages: list[Trial]) -> list[float]:
@@ -163,9 +162,7 @@ class Explorer:
             return self.mu
         if model.rank == 0:
             return 0.0
-        xp, (m, n) = namespace(model.u), self.loss.shape
-        squares = float(xp.sum(model.u**2) + xp.sum(model.v**2))
-        return self.noise * model.rank * (m + n) / squares
+        return self.noise * model.rank * sum(self.loss.shape) / model.squared_norm
 
     def _tuned(self, trial: Trial) -> Trial:
         if self.mu is not None or not self._ridge_matters(trial):

@@ -9,8 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..._arrays.backend import like, namespace, to_host
-from ..._arrays.dtypes import cast
+from ..._arrays.backend import like, to_host
 from .annealing import Annealing
 from .holdout import Holdout
 from .joins import is_loosely_joined
@@ -105,17 +104,17 @@ def _through_fullest(run: Annealing) -> Annealing:
     if run.rank < 2:
         return run
     loss, model = run.holdout.loss, run.trial().model.leading(run.rank)
-    values, dtype = run.sizes[: run.rank] * float(run.edge), model.u.dtype
+    values = run.sizes[: run.rank] * float(run.edge)
     for lines, side, weights in (
         (loss.rows, model, run.col_weights),
         (loss.cols, model.T, run.row_weights),
     ):
         fullest = lines.counts >= np.sort(lines.counts)[-2 * model.rank - 2 :][0]
         a, s, b = orthogonalise(side.u, side.v, like(fullest / fullest.sum(), side.u), weights)
-        rank, root = int(np.sum(to_host(s) > _UNSEEN * values)), namespace(s).sqrt(s)
+        rank = int(np.sum(to_host(s) > _UNSEEN * values))
         if 0 < rank < model.rank:
-            seen = side.with_pairs(side.u @ cast(a * root, dtype), side.v @ cast(b * root, dtype))
-            merged = improve_rows(lines, seen.leading(rank), float(run.noise) / values[0], 1.0)
+            seen = side.turned(a, s, b).leading(rank)
+            merged = improve_rows(lines, seen, float(run.noise) / values[0], 1.0)
             fewer = run.branch(merged if side is model else merged.T)
             fewer.rest()
             if _as_good(fewer, run):

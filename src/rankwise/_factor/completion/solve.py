@@ -78,12 +78,12 @@ def complete(
     with (
         computing_on(beside),
         beside_kernels(entries.values),
-        progress_bar(progress, "sweeps") as bar,
+        progress_bar(progress, "sweeps") as tick,
     ):
         frame = Frame(entries, beside)
         del entries
         most = _most_pairs(frame.entries, lam, rank, max_rank)
-        start = find_start(frame, offsets, scale, most, random, bar)
+        start = find_start(frame, offsets, scale, most, random, tick)
         fit = _solve(frame, start, lam, rank, mu, most, offsets is None, random)
     if fit.rank == max_rank != rank:
         fit = replace(fit, set_by=f"max_rank={max_rank}")
@@ -129,7 +129,7 @@ def _solve(
     path = [frame.result(units, stage, at) for stage, at in zip(stages, lambdas, strict=True)]
     (lam,) = (at for stage, at in zip(stages, lambdas, strict=True) if stage is best)
 
-    loss, model = Loss(holdout.all_entries(), holdout.advance), best.model
+    loss, model = Loss(holdout.all_entries(), holdout.tick), best.model
     if rank is not None:  # pairs that the training entries could not support get another chance
         model = model.grown(most, (best.error + holdout.floor) ** 0.25, random)
     model, converged = _refit(loss, holdout, model, best.mu, penalty)

@@ -1,13 +1,13 @@
 """Search x as it is, or with scaled columns, and keep the fit that the held-out entries favour."""
 
 import math
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 from ..._arrays.backend import Array, namespace
 from ..._arrays.dtypes import storage_eps
+from ..._linalg.subspace import Tick
 from .frame import Frame
 from .holdout import TINY, Holdout, Split
 from .search import Found, search
@@ -32,7 +32,7 @@ def find_start(
     scale: bool | None,
     most: int,
     random: np.random.Generator,
-    advance: Callable[[int], object],
+    tick: Tick,
 ) -> Start:
     """Unless `offsets` says otherwise, scaled columns are a table's, whose rows have none."""
     entries, counts = frame.entries, frame.cols.counts
@@ -40,7 +40,7 @@ def find_start(
 
     def searched(units: Units, usual_offsets: str) -> Start:
         rounding = units.rounding(storage_eps(frame.beside), entries.at(split.sample))
-        holdout = Holdout(units.entries, split, rounding, advance)
+        holdout = Holdout(units.entries, split, rounding, tick)
         return Start(units, holdout, search(holdout, offsets or usual_offsets, most, random))
 
     if scale:
