@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.datasets import load_breast_cancer
 
 import rankwise as rw
-from rankwise._arrays.observed import as_entries
+from rankwise._arrays.missing import as_entries
 from rankwise._factor.completion.joins import is_loosely_joined
 from rankwise._factor.completion.loss import Loss
 

@@ -8,7 +8,7 @@ import reference
 from conftest import load
 
 import rankwise as rw
-from rankwise._arrays.observed import as_entries
+from rankwise._arrays.missing import as_entries
 from rankwise._factor.completion import annealing
 from rankwise._factor.completion.holdout import Holdout, Split
 from rankwise._linalg.matrix import Matrix

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from rankwise._arrays import lines, observed
+from rankwise._arrays import lines, missing, observed
 
 
 def entries_of(backend, x):
@@ -62,7 +62,7 @@ def test_sums_and_products(backend, rng):
 
 
 def test_threads_change_nothing(rng, monkeypatch):
-    entries, _ = observed.as_entries(uneven(rng, 53, 40), "x")
+    entries, _ = missing.as_entries(uneven(rng, 53, 40), "x")
     v, ridge = rng.normal(size=(40, 5)), np.ones((53, 5))
 
     def work():

@@ -8,7 +8,7 @@ import numpy as np
 from ._arrays.backend import Array
 from ._arrays.intake import as_count
 from ._arrays.lines import lines_of
-from ._arrays.observed import as_entries, masked_as_nan
+from ._arrays.missing import as_entries, masked_as_nan
 from ._arrays.sparse import is_sparse
 from ._factor.completion.solve import complete
 from ._factor.solve import factorize

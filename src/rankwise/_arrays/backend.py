@@ -62,6 +62,11 @@ def like(values: Any, x: Array, dtype: DType = None) -> Array:
     return namespace(x).asarray(values, dtype=x.dtype if dtype is None else dtype, device=x.device)
 
 
+def index_like(positions: Any, x: Array) -> Array:
+    """Positions, in the dtype that indexes arrays on the device of x."""
+    return like(positions, x, index_dtype(x))
+
+
 def to_host(x: Array) -> Any:
     """A few numbers as a NumPy array, for decisions. On a GPU this waits for the device."""
     if type(x) is np.ndarray:

@@ -8,7 +8,7 @@ from typing import Any
 import array_api_compat as compat
 import numpy as np
 
-from .backend import Array, index_dtype, like, namespace, placement
+from .backend import Array, index_like, like, namespace, placement
 from .blocks import fold_rows
 from .chunked import Chunked
 from .data_frames import is_data_frame, text_columns
@@ -63,9 +63,13 @@ def _unwrap(value: Any, name: str) -> Array:
         raise ValueError(f"{name} cannot be read as an array: {error}") from None
 
 
-def _as_sparse(value: Any, name: str) -> Sparse:
+def check_sparse_shape(value: Any, name: str) -> None:
     if value.ndim != 2:
         raise ValueError(f"sparse {name} must have 2 dimensions, got shape {value.shape}")
+
+
+def _as_sparse(value: Any, name: str) -> Sparse:
+    check_sparse_shape(value, name)
     x = Sparse.of(value)
     return cast(x, working_dtype(x))
 
@@ -103,8 +107,12 @@ def as_real_matrix(
     if x.ndim > 2:
         raise ValueError(f"{name} must have 2 dimensions, got shape {tuple(x.shape)}")
     if is_complex(x):
-        raise TypeError(f"{name} is complex; the solver takes real matrices only")
+        raise complex_error(name)
     return x
+
+
+def complex_error(name: str) -> TypeError:
+    return TypeError(f"{name} is complex; the solver takes real matrices only")
 
 
 def check_factors(u: Array, v: Array, names: tuple[str, str] = ("u", "v")) -> None:
@@ -155,9 +163,7 @@ def as_indices(value: Any, name: str, length: int, beside: Array) -> Array:
     for position in map(int, ends):
         if not 0 <= position < length:
             raise IndexError(f"{name} holds {position}, which is outside 0 to {length - 1}")
-    return like(
-        np.array(index) if isinstance(index, np.ndarray) else index, beside, index_dtype(beside)
-    )
+    return index_like(np.array(index) if isinstance(index, np.ndarray) else index, beside)
 
 
 def as_number(value: Any, name: str, *, positive: bool = False) -> float:

@@ -6,10 +6,10 @@ from typing import Any, Protocol
 import numpy as np
 
 from . import _observed_kernel
-from .backend import Array, like, namespace, solve_regular, to_host, uses_kernel
+from .backend import Array, index_like, like, namespace, solve_regular, to_host, uses_kernel
 from .blocks import block_entries, spans
 from .dtypes import cast
-from .observed import Entries, as_index
+from .observed import Entries
 from .threads import even_ranges, in_parallel, thread_count
 
 _JITTER = 16  # times eps: the share by which a diagonal is raised, so that no system is singular
@@ -114,14 +114,14 @@ class _Padded:
             for a, padding in ((entries.cols, n), (entries.values, 0))
         )
         by_length = np.argsort(-self.counts, kind="stable")
-        self._unsort = as_index(np.argsort(by_length), values)
+        self._unsort = index_like(np.argsort(by_length), values)
         self._batches = []
         for rows in _similar(by_length, self.counts):
-            steps = as_index(np.arange(max(self.counts[rows[0]], 1)), values)
-            first, last = (as_index(starts[ends, None], values) for ends in (rows, rows + 1))
+            steps = index_like(np.arange(max(self.counts[rows[0]], 1)), values)
+            first, last = (index_like(starts[ends, None], values) for ends in (rows, rows + 1))
             places = xp.where(first + steps < last, first + steps, len(entries))
             self._batches.append(
-                (as_index(rows, values), _rows_at(cols, places), _rows_at(values, places))
+                (index_like(rows, values), _rows_at(cols, places), _rows_at(values, places))
             )
 
     def sums(self) -> Array:

@@ -15,7 +15,8 @@ from .._arrays.data_frames import filled_frame, fitted_columns, is_data_frame
 from .._arrays.dtypes import cast, working_dtype
 from .._arrays.host import Exported, exported
 from .._arrays.intake import as_indices, as_number, as_real_matrix, check_together
-from .._arrays.observed import masked_as_nan, products
+from .._arrays.missing import masked_as_nan
+from .._arrays.observed import products
 from .storage import read_fields, write_fields
 
 

@@ -4,10 +4,10 @@ import math
 
 import numpy as np
 
-from ..._arrays.backend import Array, like, namespace
+from ..._arrays.backend import Array, index_like, like, namespace
 from ..._arrays.dtypes import wide_dtype
 from ..._arrays.lines import row_counts
-from ..._arrays.observed import Entries, as_index
+from ..._arrays.observed import Entries
 from ..result import Factorization
 from .holdout import Trial
 from .loss import rotated
@@ -72,8 +72,8 @@ class Frame:
             col_offsets=self._vector(self.cols, shift),
             col_scales=self._vector(self.cols, units.scales),
             held_out_error=math.sqrt(trial.error) * unit,
-            empty_rows=as_index(self.rows.empty, self.beside),
-            empty_cols=as_index(self.cols.empty, self.beside),
+            empty_rows=index_like(self.rows.empty, self.beside),
+            empty_cols=index_like(self.cols.empty, self.beside),
         )
 
     def _vector(self, lines: Occupied, values: Array) -> Array:

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..._arrays.backend import Array, DType, like, namespace
+from ..._arrays.backend import Array, DType, index_like, like, namespace
 from ..._arrays.dtypes import cast, widen
-from ..._arrays.observed import Entries, as_index
+from ..._arrays.observed import Entries
 
 
 class Offsets(NamedTuple):
@@ -71,7 +71,7 @@ class Model:
         return self.with_pairs(self.u[:, :rank], self.v[:, :rank])
 
     def without(self, pair: int) -> "Model":
-        xp, others = namespace(self.u), as_index(np.delete(np.arange(self.rank), pair), self.u)
+        xp, others = namespace(self.u), index_like(np.delete(np.arange(self.rank), pair), self.u)
         return self.with_pairs(xp.take(self.u, others, axis=1), xp.take(self.v, others, axis=1))
 
     def grown(self, rank: int, size: float, random: np.random.Generator) -> "Model":

@@ -8,7 +8,8 @@ import numpy as np
 
 from ..._arrays.backend import computing_on, namespace
 from ..._arrays.intake import as_count, as_number
-from ..._arrays.observed import Entries, as_entries
+from ..._arrays.missing import as_entries
+from ..._arrays.observed import Entries
 from ..._arrays.threads import beside_kernels
 from ..problem import as_max_rank
 from ..progress import progress_bar
