@@ -144,6 +144,13 @@ def backend(request, monkeypatch):
 
 
 @pytest.fixture
+def jax_viewed(backend, monkeypatch):
+    """For `complete`, whose shapes change at every stage: JAX would compile for minutes."""
+    if backend.name.startswith("jax"):
+        monkeypatch.setattr("rankwise._arrays.host.ENABLED", True)
+
+
+@pytest.fixture
 def torch(request):
     return load(request.config, "torch")
 

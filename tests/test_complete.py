@@ -61,6 +61,7 @@ def x(rng, truth):
     return hide(rng, truth)
 
 
+@pytest.mark.usefixtures("jax_viewed")
 def test_every_backend_finds_the_same_fit(backend, x, truth):
     given = backend.array(x)
     fit, expected = rw.complete(given), rw.complete(x)
@@ -72,6 +73,7 @@ def test_every_backend_finds_the_same_fit(backend, x, truth):
     assert_array_equal(backend.host(given), x.astype(backend.dtype))
 
 
+@pytest.mark.usefixtures("jax_viewed")
 def test_offsets_scales_and_empty_lines_on_every_backend(backend, rng, truth):
     units = np.geomspace(1e-3, 1e3, 40)
     x = hide(rng, truth + 5, 0.7) * units
@@ -86,6 +88,7 @@ def test_offsets_scales_and_empty_lines_on_every_backend(backend, rng, truth):
     assert "column offsets, column scales, 1 empty row, 1 empty column" in repr(fit)
 
 
+@pytest.mark.usefixtures("jax_viewed")
 def test_exact_data_is_recovered_to_its_precision(backend, rng, truth):
     fit = rw.complete(backend.array(hide(rng, truth, noise=0)))
     assert fit.rank == 3
@@ -95,7 +98,7 @@ def test_exact_data_is_recovered_to_its_precision(backend, rng, truth):
 def test_the_twin_runs_on_pytorch(torch, x, monkeypatch):
     """On the CPU a tensor reaches the kernels. On a GPU it runs this."""
     expected = rw.complete(x, offsets="both", scale=True)
-    monkeypatch.setattr("rankwise._arrays.backend.KERNEL_ARRAY", None)
+    monkeypatch.setattr("rankwise._arrays.host.ENABLED", False)
     fit = rw.complete(torch.tensor(x, requires_grad=True), offsets="both", scale=True)
     assert_allclose(fit.to_dense().numpy(), expected.to_dense(), 0, 5e-3)
 
@@ -227,6 +230,7 @@ def test_the_scale_of_x_changes_nothing(x, dtype, c):
     assert_allclose(fit.to_dense() / c, rw.complete(x).to_dense(), 0, 5e-3)
 
 
+@pytest.mark.usefixtures("jax_viewed")
 def test_with_every_entry_it_is_factorize(backend, rng):
     x = backend.array(hide(rng, low_rank(rng, 40, 30, 4) * np.linspace(1, 2, 30), 1))
     s = np.linalg.svd(backend.host(x), compute_uv=False)
@@ -364,6 +368,7 @@ def test_tiny_and_degenerate_input_gives_finite_predictions(m, n, share, levels,
 
 
 @pytest.mark.parametrize("value", [0, 7])
+@pytest.mark.usefixtures("jax_viewed")
 def test_a_constant_is_completed_by_itself(backend, rng, value):
     fit = rw.complete(backend.array(hide(rng, np.full((12, 9), value), 0.7, 0)))
     assert fit.rank == 0
@@ -473,7 +478,7 @@ def test_a_ring_of_blocks_is_joined_rightly(rng):
 
 def test_only_loose_patterns_get_more_starts(rng):
     def is_loose(seen):
-        return is_loosely_joined(Loss(as_entries(np.where(seen, 1.0, np.nan), "x")[0], print))
+        return is_loosely_joined(Loss(as_entries(np.where(seen, 1.0, np.nan), "x"), print))
 
     i, j = np.indices((300, 300))
     assert is_loose(np.abs(i - j) < 40)

@@ -71,9 +71,8 @@ def test_the_filter_never_waits(torch, host_reads, rng):
 
 @pytest.mark.parametrize("stage", ["annealing", "settling"])
 def test_completion_waits_once_a_block_of_sweeps(torch, host_reads, rng, monkeypatch, stage):
-    monkeypatch.setattr("rankwise._arrays.backend.KERNEL_ARRAY", None)
     x = torch.tensor(np.where(rng.random((40, 30)) < 0.5, rng.normal(size=(40, 30)), np.nan))
-    (entries, _), swept = as_entries(x, "x"), []
+    entries, swept = as_entries(x, "x"), []
     holdout = Holdout(entries, Split.draw(len(entries), rng), 0.0, swept.append)
     run = annealing.Annealing(holdout, "both")
     run.grow(3, rng)

@@ -22,6 +22,7 @@ def holed(rng, truth):
     return np.where(rng.random(truth.shape) < 0.2, np.nan, noisy)
 
 
+@pytest.mark.usefixtures("jax_viewed")
 def test_holes_are_filled_and_the_rest_is_kept(backend, truth, holed):
     x, seen = backend.array(holed), ~np.isnan(holed)
     filled = backend.host(rw.complete(x, rank=2).fill(x), backend.dtype)

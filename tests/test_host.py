@@ -79,3 +79,12 @@ def test_matrices_of_two_libraries_are_named_as_they_were_given(torch, jax):
         rw.balance(torch.ones(3, 2), np.ones((3, 2)))
     with pytest.raises(TypeError, match=r"u \(jax on .*\) and v \(torch on cpu\)"):
         rw.balance(jax.numpy.ones((3, 2)), torch.ones(3, 2))
+
+
+def test_a_completion_returns_tensors_and_warns_at_the_call(torch):
+    x = torch.full((9, 9), torch.nan, dtype=torch.bfloat16).fill_diagonal_(2)
+    with pytest.warns(RuntimeWarning, match="too few") as caught:
+        fit = rw.complete(x)
+    assert caught[0].filename == __file__
+    assert fit.u.dtype == fit.path[0].u.dtype == torch.float32
+    assert fit.empty_rows.dtype == torch.int64

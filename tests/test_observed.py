@@ -62,7 +62,7 @@ def test_sums_and_products(backend, rng):
 
 
 def test_threads_change_nothing(rng, monkeypatch):
-    entries, _ = missing.as_entries(uneven(rng, 53, 40), "x")
+    entries = missing.as_entries(uneven(rng, 53, 40), "x")
     v, ridge = rng.normal(size=(40, 5)), np.ones((53, 5))
 
     def work():

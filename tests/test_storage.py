@@ -124,6 +124,7 @@ def test_version_1_opens_with_its_optional_fields(file):
     assert (loaded.held_out_error, loaded.empty_rows.tolist()) == (0.75, [1])
 
 
+@pytest.mark.usefixtures("jax_viewed")
 def test_a_completion_reads_back_equal(backend, rng, file):
     x = np.outer(rng.normal(size=16), rng.normal(size=13)) + 5
     x[3] = np.nan

@@ -191,7 +191,7 @@ class LowRankImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # 
         v = self.components_.T.astype(np.float64)
         scores = np.zeros((len(rows), self.n_components_))
         if self.n_components_:
-            entries, _ = as_entries((rows - self.mean_) / self.scale_, "X")
+            entries = as_entries((rows - self.mean_) / self.scale_, "X")
             # A row with fewer values than pairs needs some ridge, to get the smallest scores.
             ridge = max(self.mu_, 1e-8 * np.mean(v**2))
             scores = lines_of(entries).solve(v, np.zeros(len(v)), scores + ridge)

@@ -3,17 +3,11 @@
 from dataclasses import replace
 from typing import Any
 
-import array_api_compat as compat
 import numpy as np
 
 from .backend import (
-    Array,
     computing_on,
-    is_on_cpu,
-    like,
     namespace,
-    to_host,
-    uses_kernel,
 )
 from .blocks import row_spans
 from .dtypes import cast, working_dtype
@@ -24,15 +18,14 @@ from .sparse import Sparse, is_sparse
 MAX_SIDE = 2**31 - 1
 
 
-def as_entries(value: Any, name: str) -> tuple[Entries, Array]:
-    """The observed entries, row by row, and an empty array that shows where results belong.
+def as_entries(value: Any, name: str) -> Entries:
+    """The observed entries, row by row, in their working dtype.
 
-    NaN and masked entries are missing, and so is what a sparse matrix does not store. Entries of
-    PyTorch or JAX on the CPU come as NumPy arrays, so that they reach the kernels.
+    NaN and masked entries are missing, and so is what a sparse matrix does not store.
     """
     if max(shape := getattr(value, "shape", ()), default=0) > MAX_SIDE:
         raise ValueError(f"{name} has shape {tuple(shape)}; the limit on a side is {MAX_SIDE}")
-    entries, beside = (_stored if is_sparse(value) else _present)(value, name)
+    entries = (_stored if is_sparse(value) else _present)(value, name)
     with computing_on(entries.values):
         xp = namespace(entries.values)
         if not bool(xp.all(xp.isfinite(entries.values))):
@@ -42,26 +35,20 @@ def as_entries(value: Any, name: str) -> tuple[Entries, Array]:
         if isinstance(entries.values, np.ndarray):
             rows, cols = (np.ascontiguousarray(a, np.int32) for a in (entries.rows, entries.cols))
             entries = replace(entries, rows=rows, cols=cols)
-    return entries, beside
+    return entries
 
 
-def _present(value: Any, name: str) -> tuple[Entries, Array]:
+def _present(value: Any, name: str) -> Entries:
     x = as_real_matrix(masked_as_nan(value), name)
     with computing_on(x):
-        beside = like([], x, working_dtype(x))
-        foreign = compat.is_torch_array(x) or compat.is_jax_array(x)
-        on_host = foreign and is_on_cpu(x) and uses_kernel(np.empty(0))
-        parts = []
+        xp, parts = namespace(x), []
         for span in row_spans(x):
-            block = cast(x[span, :], beside.dtype)
-            block = to_host(block) if on_host else block
-            xp = namespace(block)
-            flat = xp.reshape(block, (-1,))
+            flat = xp.reshape(cast(x[span, :], working_dtype(x)), (-1,))
             (found,) = xp.nonzero(~xp.isnan(flat))
             rows = found // x.shape[1]
             parts.append((rows + span.start, found - rows * x.shape[1], xp.take(flat, found)))
         rows, cols, values = (xp.concat(list(column)) for column in zip(*parts, strict=True))
-    return Entries(rows, cols, values, (x.shape[0], x.shape[1])), beside
+    return Entries(rows, cols, values, (x.shape[0], x.shape[1]))
 
 
 def masked_as_nan(value: Any) -> Any:
@@ -73,7 +60,7 @@ def masked_as_nan(value: Any) -> Any:
     return np.where(np.ma.getmaskarray(masked), np.nan, masked.data)
 
 
-def _stored(value: Any, name: str) -> tuple[Entries, Array]:
+def _stored(value: Any, name: str) -> Entries:
     check_sparse_shape(value, name)
     if value.format in ("bsr", "dia"):
         raise TypeError(
@@ -88,7 +75,7 @@ def _stored(value: Any, name: str) -> tuple[Entries, Array]:
             raise ValueError(_repeats(value.tocoo(), name))
         stored = compressed.tocoo(copy=False)
         values = cast(stored.data, working_dtype(stored.data))
-        return Entries(stored.row, stored.col, values, value.shape), like([], values)
+        return Entries(stored.row, stored.col, values, value.shape)
 
 
 def _repeats(stored: Any, name: str) -> str:

@@ -38,10 +38,10 @@ class Occupied:
 
 
 class Frame:
-    """The entries of x without its empty rows and columns. Results lie beside `beside`."""
+    """The entries of x without its empty rows and columns."""
 
-    def __init__(self, entries: Entries, beside: Array) -> None:
-        self.rows, self.cols, self.beside = Occupied(entries), Occupied(entries.T), beside
+    def __init__(self, entries: Entries) -> None:
+        self.rows, self.cols = Occupied(entries), Occupied(entries.T)
         rows, cols = self.rows.renumber(entries.rows), self.cols.renumber(entries.cols)
         shape = len(self.rows.counts), len(self.cols.counts)
         self.entries = Entries(rows, cols, entries.values, shape)
@@ -59,8 +59,8 @@ class Frame:
             shift = model.shift * unit
             shift = shift if units.scales is None else shift * units.scales + units.centres
         return Factorization(
-            u=like(pairs.u * root, self.beside),
-            v=like(pairs.v * root, self.beside),
+            u=like(pairs.u * root, self.entries.values),
+            v=like(pairs.v * root, self.entries.values),
             lam=lam,
             mu=trial.mu * unit,
             loss=loss * unit * unit,
@@ -72,9 +72,9 @@ class Frame:
             col_offsets=self._vector(self.cols, shift),
             col_scales=self._vector(self.cols, units.scales),
             held_out_error=math.sqrt(trial.error) * unit,
-            empty_rows=index_like(self.rows.empty, self.beside),
-            empty_cols=index_like(self.cols.empty, self.beside),
+            empty_rows=index_like(self.rows.empty, self.entries.values),
+            empty_cols=index_like(self.cols.empty, self.entries.values),
         )
 
     def _vector(self, lines: Occupied, values: Array) -> Array:
-        return None if values is None else like(lines.spread(values), self.beside)
+        return None if values is None else like(lines.spread(values), self.entries.values)

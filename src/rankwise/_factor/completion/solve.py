@@ -7,6 +7,7 @@ from typing import Any, Literal
 import numpy as np
 
 from ..._arrays.backend import computing_on, namespace
+from ..._arrays.host import through_numpy
 from ..._arrays.intake import as_count, as_number
 from ..._arrays.missing import as_entries
 from ..._arrays.observed import Entries
@@ -30,6 +31,7 @@ _ENOUGH_PAIRS = 32  # under a strong ridge, more pairs than the entries determin
 _THIN = 10  # entries a line, under which finding no pair says little about x
 
 
+@through_numpy
 def complete(
     x: Any,
     /,
@@ -68,7 +70,7 @@ def complete(
     lam, mu = (None if a is None else as_number(a, name) for a, name in ((lam, "lam"), (mu, "mu")))
     rank = None if rank is None else as_count(rank, "rank")
     max_rank, random = as_max_rank(max_rank), np.random.default_rng(as_count(seed, "seed"))
-    entries, beside = as_entries(x, "x")
+    entries = as_entries(x, "x")
     if len(entries) == 0:
         raise ValueError(f"x has no observed entries: all of its shape {entries.shape} is missing")
     if rank is not None and rank > min(entries.shape):
@@ -77,11 +79,11 @@ def complete(
         )
 
     with (
-        computing_on(beside),
+        computing_on(entries.values),
         beside_kernels(entries.values),
         progress_bar(progress, "sweeps") as tick,
     ):
-        frame = Frame(entries, beside)
+        frame = Frame(entries)
         del entries
         most = _most_pairs(frame.entries, lam, rank, max_rank)
         start = find_start(frame, offsets, scale, most, random, tick)
@@ -90,7 +92,7 @@ def complete(
         fit = replace(fit, set_by=f"max_rank={max_rank}")
     chosen = lam is None and rank is None and max_rank != 0
     if doubt := _doubt(frame.entries, fit, start.found, chosen):
-        warnings.warn(doubt, RuntimeWarning, stacklevel=2)
+        warnings.warn(doubt, RuntimeWarning, stacklevel=3)
     return fit
 
 

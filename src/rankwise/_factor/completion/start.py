@@ -39,7 +39,7 @@ def find_start(
     split, units, typical = Split.draw(len(entries), random), Units.of(entries), np.median(counts)
 
     def searched(units: Units, usual_offsets: str) -> Start:
-        rounding = units.rounding(storage_eps(frame.beside), entries.at(split.sample))
+        rounding = units.rounding(storage_eps(entries.values), entries.at(split.sample))
         holdout = Holdout(units.entries, split, rounding, tick)
         return Start(units, holdout, search(holdout, offsets or usual_offsets, most, random))
 
