@@ -124,23 +124,26 @@ def metric_contests(case, x, given):
     """For each function: our call, and the peers that are as accurate on this input."""
     routines = decomposers(x, np.linalg.svdvals, lambda t: torch.linalg.svdvals(t).double().numpy())
     found, shape = [routine(tall(x)) for routine in routines], x.shape[-2:]
-    tolerance = 1e-9 if case.dtype == "float64" else 1e-5
+    tolerance, exact = 1e-9 if case.dtype == "float64" else 1e-5, found[0]
+
+    def is_accurate(s, judges):
+        near = np.all(np.abs(s - exact) <= tolerance * exact[..., :1])
+        pairs = ((judge(s, shape), judge(exact, shape)) for judge in judges)
+        return near and all(np.allclose(a, b, tolerance, 0) for a, b in pairs)
+
+    def run(formula, routine):
+        return case.returned(formula(routine(tall(x)), shape))
+
+    ours = np.asarray(rw.spectrum(given).singular_values, float)
+    assert is_accurate(ours, [plain.stable_rank, plain.effective_rank]), case
+    # Rounding is no noise level, and the fits ignore it.
+    sigma = [] if case.spectrum == "rank-deficient" else [lambda *of: plain.mp_fit(*of)[0]]
+    fits = {"mp_fit": sigma, "power_law_fit": [], "measure": [plain.effective_rank, *sigma]}
     for name in METRICS:
         formula = getattr(plain, name, lambda s, shape: s)
-        # The fits ignore what lies under rounding, so single values only have to be near s_1.
-        judge = {"spectrum": None, "mp_fit": None, "power_law_fit": None}.get(name, formula)
-        judge = plain.effective_rank if name == "measure" else judge
-
-        def is_accurate(s, judge=judge):
-            if judge is None:
-                return np.all(np.abs(s - found[0]) <= tolerance * found[0][..., :1])
-            return np.allclose(judge(s, shape), judge(found[0], shape), tolerance, 0)
-
-        def run(routine, formula=formula):
-            return case.returned(formula(routine(tall(x)), shape))
-
-        assert is_accurate(np.asarray(rw.spectrum(given).singular_values, float)), (case, name)
-        peers = [partial(run, r) for r, s in zip(routines, found, strict=True) if is_accurate(s)]
+        judges = [] if name == "spectrum" else fits.get(name, [formula])
+        counted = routines if is_accurate(found[-1], judges) else routines[:2]  # in float64
+        peers = [partial(run, formula, routine) for routine in counted]
         yield f"`{name}`", partial(getattr(rw, name), given), peers
 
 
@@ -170,7 +173,7 @@ def solver_contests(case, x, given):
 
     def every_rank(x, svd):
         u, s, vt = svd(x)
-        return *plain.factors(x, u, s, vt, len(s))[:2], np.cumsum(s[::-1] ** 2) / 2
+        return u * np.sqrt(s), vt.T * np.sqrt(s), np.cumsum(s[::-1] ** 2) / 2
 
     yield "`signal_rank`", partial(rw.signal_rank, given), peers(plain.signal_rank)
     if x.ndim > 2:

@@ -84,9 +84,12 @@ def signal_rank(x, svd):
 
 
 def factors(x, u, s, vt, rank):
-    """Balanced factors, and their loss."""
-    root = np.sqrt(s[:rank])
-    return u[:, :rank] * root, vt[:rank].T * root, (np.vdot(x, x) - np.sum(s[:rank] ** 2)) / 2
+    """Balanced factors, and their loss: from the residual where the short form cancels."""
+    root, energy = np.sqrt(s[:rank]), np.vdot(x, x)
+    u, v, rest = u[:, :rank] * root, vt[:rank].T * root, energy - np.sum(s[:rank] ** 2)
+    if rest < 1e3 * np.finfo(x.dtype).eps * energy:
+        rest = np.linalg.norm(x - u @ v.T) ** 2
+    return u, v, rest / 2
 
 
 def joint_prune(u, v, eta, lam):

@@ -15,7 +15,9 @@ from .matrix import Matrix
 from .reduce import (
     check_reducible,
     is_reducible,
+    is_slender,
     prefers_one_pass,
+    tall,
 )
 from .subspace import LANES, Floats, Subspace, Tick, no_tick
 from .vectors import right_vectors
@@ -25,6 +27,7 @@ MAX_DEGREE = 3000
 
 _CAUTION = 5  # on smooth spectra the errors have been up to twice their estimates
 _LARGEST_BLOCK = 2048  # for a sparse matrix that is too large to decompose
+_LEAST_SIDE = 96  # for which iterating can pay
 _FIRST_GUESS = 24  # of the rank, where a threshold decides it
 
 
@@ -120,7 +123,9 @@ def suits_iteration(matrix: Matrix, size: int, work: int = 0) -> bool:
         return size <= _LARGEST_BLOCK
     if prefers_one_pass(matrix.x):
         return False
-    return size <= (side - 128) / 6 and work <= 8 * side
+    # The Gram matrix of a slender x costs no more than a few products with a block.
+    widest = (side - 128) / 6 if is_slender(tall(matrix.x)) else side / 6 + 3
+    return side >= _LEAST_SIDE and size <= widest and work <= 8 * side
 
 
 def _iterate(
