@@ -1,7 +1,9 @@
 """Cut large arrays into blocks, so that no temporary is as large as the input."""
 
 import math
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Executor, Future
 from contextlib import contextmanager
 from functools import partial, reduce
 from itertools import product
@@ -16,6 +18,7 @@ Value = TypeVar("Value")
 _HOST_BLOCK = 2**18  # entries: stays in cache
 _DEVICE_BLOCK = 2**24  # entries: keeps an accelerator busy
 _MOST_THREADS = 8  # each holds a block, and waits its turn for the interpreter
+_AHEAD = 4  # blocks a thread that may be done before their results are read
 _NARROW = 256  # columns
 _ONE_CORE_ENTRIES = 2**22  # of a matrix that every core can hold a copy of
 
@@ -91,7 +94,20 @@ def _mapping(on_cores: bool) -> Iterator[Callable[..., Iterator[Any]]]:
         yield map
         return
     with worker_pool(threads) as (pool, is_parallel):
-        yield pool.map if is_parallel else map
+        yield partial(_map_ahead, pool, _AHEAD * threads) if is_parallel else map
+
+
+def _map_ahead(
+    pool: Executor, ahead: int, work: Callable[[Any], Value], items: Sequence[Any]
+) -> Iterator[Value]:
+    """`pool.map` would submit all at once, and their results would pile up unread."""
+    pending: deque[Future[Value]] = deque()
+    for item in items:
+        pending.append(pool.submit(work, item))
+        if len(pending) > ahead:
+            yield pending.popleft().result()
+    while pending:
+        yield pending.popleft().result()
 
 
 def one_a_matrix(values: Sequence[float], x: Array, dtype: DType) -> Array:
