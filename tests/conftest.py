@@ -5,6 +5,7 @@ import os
 import signal
 import tracemalloc
 from dataclasses import dataclass
+from importlib.metadata import distributions
 from typing import Any
 
 import array_api_compat as compat
@@ -14,6 +15,9 @@ from hypothesis import HealthCheck, settings
 
 # JAX compiles every operation for every shape; unoptimised code compiles twice as fast.
 os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
+# Beside array-api-compat, the estimator checks of scikit-learn 1.6 refuse to import without this.
+if any(found.version.startswith("1.6.") for found in distributions(name="scikit-learn")):
+    os.environ.setdefault("SCIPY_ARRAY_API", "1")
 
 settings.register_profile(
     "seeded",
