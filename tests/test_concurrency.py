@@ -89,12 +89,12 @@ def test_a_limit_that_another_thread_ends_stays_ended(two_blas_threads):
     assert blas_threads() == two_blas_threads
 
 
-# Left alone, each of these runs for minutes.
+# Left alone, each of these runs past the deadline.
 LONG_SOLVES = {
-    "factorize": "rw.factorize(noise(30_000, 10), rank=400)",
-    "rank_path": "rw.rank_path(noise(30_000, 10), max_rank=400)",
-    "fixed step": "rw.rank_path(np.eye(50), [0.0], eta=1e-9, steps=10**9)",
-    "complete": "rw.complete(noise(10_000, 100), rank=150, mu=0)",
+    "factorize": ("noise(30_000, 10)", "rw.factorize(x, rank=400)"),
+    "rank_path": ("noise(30_000, 10)", "rw.rank_path(x, max_rank=400)"),
+    "fixed step": ("np.eye(50)", "rw.rank_path(x, [0.0], eta=1e-9, steps=10**9)"),
+    "complete": ("noise(5000, 500)", "rw.complete(x, rank=200, mu=0)"),
 }
 CHILD = """
 import numpy as np, scipy.sparse, rankwise as rw
@@ -108,10 +108,10 @@ def noise(side, per_row):
 def state():
     return [pool["num_threads"] for pool in threadpool_info()], rw.complete(np.ones((9, 9))).loss
 
-before = state()
+x, before = {}, state()
 try:
     print("started", flush=True)
-    {solve}
+    {}
 except KeyboardInterrupt:
     print("as before" if state() == before else "changed")
 """
@@ -122,7 +122,7 @@ except KeyboardInterrupt:
 def test_ctrl_c_stops_a_long_solve_and_leaves_no_trace(solve, monkeypatch, children_hear_ctrl_c):
     for name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
         monkeypatch.setenv(name, "2")
-    command = [sys.executable, "-c", CHILD.format(solve=solve)]
+    command = [sys.executable, "-c", CHILD.format(*solve)]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as child:
         try:
             assert child.stdout.readline() == "started\n"
