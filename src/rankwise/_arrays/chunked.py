@@ -80,6 +80,11 @@ class Chunked(StandIn):
         return _compute([dask.delayed(_run)(work, (count, m, n), chunk) for count, chunk in chunks])
 
 
+def is_remote(x: Array) -> bool:
+    """Whether the rows of x lie elsewhere: each pass is costly, and only `fold_rows` reads them."""
+    return isinstance(x, Chunked)
+
+
 def _run(work: Callable[..., Any], shape: tuple[int, ...], chunk: Array, *along: Array) -> Any:
     if chunk.shape != shape:
         raise ValueError(

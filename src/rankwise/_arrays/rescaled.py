@@ -33,8 +33,3 @@ class Rescaled(StandIn):
         block = cast(self.x[rows, :], self.dtype) * self.rows[rows, None]
         block *= self.columns
         return block
-
-
-def is_plain(x: Array) -> bool:
-    """Whether x is a real array of its library, and not one of our stand-ins."""
-    return not isinstance(x, StandIn)

@@ -51,6 +51,10 @@ class Sparse(StandIn):
         _, rows, _ = index
         return self.compressed[rows, :].toarray()
 
+    def gram(self) -> Array:
+        """x^H x, dense."""
+        return (self.compressed.conj().T @ self.compressed).toarray()
+
     def with_values(self, values: Array) -> "Sparse":
         """The same pattern with other values, given in the shape of `stored_entries`."""
         a = self.compressed
@@ -63,6 +67,11 @@ class Sparse(StandIn):
         lines = xp.searchsorted(a.indptr, xp.arange(a.nnz, dtype=a.indptr.dtype), side="right") - 1
         values = a.data[: a.nnz] * major[lines] * minor[a.indices[: a.nnz]]
         return self.with_values(values[:, None])
+
+
+def is_compressed(x: Array) -> bool:
+    """Whether x stores only some entries: products are cheap, and dense blocks of it are not."""
+    return isinstance(x, Sparse)
 
 
 def stored_entries(x: Array) -> Array:

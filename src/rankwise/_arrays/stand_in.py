@@ -15,3 +15,8 @@ class StandIn:
 
     def __array_namespace__(self, api_version: str | None = None) -> Namespace:
         return namespace(self._sample)
+
+
+def is_plain(x: Array) -> bool:
+    """Whether x is a real array of its library, and not one of our stand-ins."""
+    return not isinstance(x, StandIn)

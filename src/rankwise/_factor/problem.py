@@ -37,6 +37,11 @@ def as_init(init: Any, x: Array, max_rank: int | None) -> tuple[Array, Array]:
     return u, v
 
 
+def check_rank(rank: int, shape: tuple[int, ...]) -> None:
+    if rank > min(shape):
+        raise ValueError(f"rank must be at most {min(shape)} for x of shape {tuple(shape)}")
+
+
 def as_max_rank(max_rank: Any) -> int | None:
     return None if max_rank is None else as_count(max_rank, "max_rank")
 

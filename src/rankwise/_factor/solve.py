@@ -13,7 +13,7 @@ from .._spectral.marchenko_pastur import DEFAULT_ALPHA
 from .._spectral.signal import Signal, find_signal
 from .._spectral.verdict import MIN_SIDE
 from .optimum import Optimum, threshold
-from .problem import MISSING_ADVICE, as_max_rank
+from .problem import MISSING_ADVICE, as_max_rank, check_rank
 from .progress import progress_bar
 from .result import Factorization
 from .shrink import denoised
@@ -87,8 +87,7 @@ def _describe_rule(x: Array, lam: Any, rank: Any, energy: Any) -> str:
     if lam is not None:
         return f"lam={as_number(lam, 'lam'):g}"
     if rank is not None:
-        if as_count(rank, "rank") > min(x.shape):
-            raise ValueError(f"rank must be at most {min(x.shape)} for x of shape {tuple(x.shape)}")
+        check_rank(as_count(rank, "rank"), x.shape)
         return f"rank={int(rank)}"
     if energy is not None:
         if as_number(energy, "energy", positive=True) > 1:

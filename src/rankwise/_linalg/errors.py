@@ -7,7 +7,7 @@ from functools import partial
 from .._arrays.backend import Array, clip, is_row_major, namespace
 from .._arrays.blocks import fold_rows
 from .._arrays.dtypes import cast, wide_dtype, widen
-from .._arrays.sparse import Sparse, stored_entries
+from .._arrays.sparse import is_compressed, stored_entries
 from .matrix import Matrix, in_unit, row_squares
 
 _Errors = tuple[list[Array], Array]  # of the rows, block by block, and of the columns
@@ -17,7 +17,7 @@ _CLOSE_FIT = 1e-4  # share of the energy under which float32 rounding would show
 
 def squared_error(matrix: Matrix, u: Array, v: Array, about: float = math.inf) -> float:
     """|x / unit - u v^T|_F^2, which may be known to be `about` this much."""
-    if isinstance(matrix.x, Sparse):
+    if is_compressed(matrix.x):
         return float(namespace(u).sum(_expanded(matrix, widen(u), widen(v))))
     if not is_row_major(matrix.x):
         return squared_error(matrix.T, v, u, about)
@@ -31,7 +31,7 @@ def squared_error(matrix: Matrix, u: Array, v: Array, about: float = math.inf) -
 
 def line_errors(matrix: Matrix, u: Array, v: Array) -> tuple[Array, Array]:
     """The squared norm of each row of x / unit - u v^T, and of each column, in wide precision."""
-    if isinstance(matrix.x, Sparse):
+    if is_compressed(matrix.x):
         u, v = widen(u), widen(v)
         return _expanded(matrix, u, v), _expanded(matrix.T, v, u)
     if not is_row_major(matrix.x):

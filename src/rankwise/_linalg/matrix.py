@@ -17,9 +17,10 @@ from .._arrays.backend import (
 from .._arrays.blocks import fold_rows
 from .._arrays.dtypes import cast, eps_of, packed, wide_dtype, widen, working_dtype
 from .._arrays.intake import check_finite
-from .._arrays.rescaled import is_plain, rescaled
+from .._arrays.rescaled import rescaled
 from .._arrays.scaling import largest_entry, rounding_floor, safe_limit
-from .._arrays.sparse import Sparse, stored_entries
+from .._arrays.sparse import is_compressed, stored_entries
+from .._arrays.stand_in import is_plain
 from .reduce import tall
 
 _SHORT_SUM = 2**14
@@ -100,9 +101,7 @@ class Matrix:
     def _multiplies(self, thin: Array) -> bool:
         """Whether x @ thin works as it is, without a copy of x."""
         x = self.x
-        return isinstance(x, Sparse) or (
-            is_plain(x) and x.dtype == thin.dtype and not is_strided(x)
-        )
+        return is_compressed(x) or (is_plain(x) and x.dtype == thin.dtype and not is_strided(x))
 
     def rescaled(self, rows: Array, columns: Array) -> Array:
         """x / unit with each row and column multiplied by its factor."""

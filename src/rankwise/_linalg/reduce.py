@@ -21,10 +21,10 @@ from .._arrays.backend import (
     triangular_factor,
 )
 from .._arrays.blocks import block_entries, fold_rows
-from .._arrays.chunked import Chunked
+from .._arrays.chunked import is_remote
 from .._arrays.dtypes import eps_of, is_complex, packed, wide_dtype, widen
 from .._arrays.scaling import unit_of
-from .._arrays.sparse import Sparse, stored_entries
+from .._arrays.sparse import is_compressed, stored_entries
 
 Rowwise = Callable[[Array], Array]  # a linear map of each row of a block
 
@@ -45,12 +45,12 @@ def tall(x: Array) -> Array:
 
 
 def is_reducible(x: Array) -> bool:
-    return not isinstance(x, (Sparse, Chunked)) or min(x.shape[-2:]) <= MAX_SHORT_SIDE
+    return not (is_compressed(x) or is_remote(x)) or min(x.shape[-2:]) <= MAX_SHORT_SIDE
 
 
 def prefers_one_pass(x: Array) -> bool:
     """Whether reading x is so slow that one pass for its Gram matrix beats many cheap ones."""
-    return isinstance(x, Chunked) and min(x.shape[-2:]) <= _ONE_PASS_SIDE
+    return is_remote(x) and min(x.shape[-2:]) <= _ONE_PASS_SIDE
 
 
 def check_reducible(x: Array, name: str) -> None:
@@ -70,9 +70,8 @@ def in_wide_unit(block: Array, unit: Array | None) -> Array:
 
 def gram(x: Array, unit: Array | None = None, through: Rowwise | None = None) -> Array:
     """y^H y for y = x / unit, or for y = through(x / unit)."""
-    if isinstance(x, Sparse) and through is None and is_on_cpu(x):
-        y = x.with_values(in_wide_unit(stored_entries(x), unit)).compressed
-        return (y.conj().T @ y).toarray()
+    if is_compressed(x) and through is None and is_on_cpu(x):
+        return x.with_values(in_wide_unit(stored_entries(x), unit)).gram()
     work = partial(_block_gram, unit=unit, through=through)
     return fold_rows(x, work, operator.iadd, min_rows=ENOUGH_ROWS)
 
@@ -114,7 +113,7 @@ def compact(x: Array, unit: Array | None, gram_matrix: Array | None = None) -> A
     Its float64 Gram matrix, if that is known, opens a quicker way.
     """
     rows, columns = x.shape[-2:]
-    if isinstance(x, Chunked):
+    if is_remote(x):
         return triangle(x, unit)
     if gram_matrix is not None and is_slender(x):
         return _from_two_grams(x, unit, gram_matrix)

@@ -14,8 +14,8 @@ from numpy.typing import NDArray
 
 from .._arrays.backend import Array, is_strided, like, namespace, to_host
 from .._arrays.dtypes import cast, packed, widen
-from .._arrays.rescaled import is_plain
 from .._arrays.scaling import safe_limit
+from .._arrays.stand_in import is_plain
 from .matrix import Matrix
 from .orthonormal import orthonormal
 from .reduce import checked_eigh

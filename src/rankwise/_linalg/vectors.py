@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from .._arrays.backend import Array, clip, has_float64, like, namespace, sum_squares, to_host
-from .._arrays.chunked import Chunked
+from .._arrays.chunked import is_remote
 from .._arrays.dtypes import packed, wide_dtype
 from .._arrays.scaling import unit_of
 from .reduce import check_energy, checked_eigh, compact, gram, total_squares
@@ -35,7 +35,7 @@ def right_vectors(x: Array, root: float, count: Callable[[Floats], int]) -> Arra
             # Done if no value under `trusted` is wanted, or would be if it were that large.
             if count(np.maximum(s, trusted)) <= known:
                 return vectors[:, : count(s)]
-            if isinstance(x, Chunked):  # where one pass for QR is cheaper than several
+            if is_remote(x):  # where one pass for QR is cheaper than several
                 break
             vectors, rest = _separated(x, unit, vectors, known)
             s[known:] = np.sqrt(max(float(xp.linalg.trace(rest)), 0)) * to_unit

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from .._arrays.backend import Array, all_true, clip, namespace, sum_squares, to_host
-from .._arrays.chunked import Chunked
+from .._arrays.chunked import is_remote
 from .._arrays.dtypes import cast, is_complex, storage_eps
 from .._linalg.hidden import beyond_leading, trailing
 from .._linalg.reduce import compact, gram_values, is_slender, real_trace, svd_values
@@ -24,7 +24,7 @@ def tolerance(eps: float) -> float:
 def accurate_values(x: Array, unit: Array | None, gram_matrix: Array) -> Array:
     """The singular values of tall x / unit, or of a stack of them along one axis."""
     can_mend = x.ndim == 2 and x.shape[1] >= _WORTH_MENDING
-    can_mend = can_mend and not (is_complex(x) or is_slender(x) or isinstance(x, Chunked))
+    can_mend = can_mend and not (is_complex(x) or is_slender(x) or is_remote(x))
     if can_mend and not _suffices(x, guess := _guessed_values(x, gram_matrix), _blur(x) / 10):
         if (mended := _mended(x, unit, gram_matrix, guess)) is not None:
             return mended
@@ -33,7 +33,7 @@ def accurate_values(x: Array, unit: Array | None, gram_matrix: Array) -> Array:
     s = gram_values(gram_matrix)
     if all_true(is_good := _suffices(x, s, _blur(x))):
         return s
-    if x.ndim > 2 and not isinstance(x, Chunked):
+    if x.ndim > 2 and not is_remote(x):
         return _with_failures_redone(x, unit, s, is_good)
     if can_mend and (mended := _mended(x, unit, gram_matrix, to_host(s), s)) is not None:
         return mended

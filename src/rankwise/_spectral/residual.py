@@ -84,9 +84,8 @@ class Residual:
             # A line that holds a pair by itself shows no noise. Scale it to a leverage of 0.8.
             least = leverage / (4 * _left(leverage)) if capped else 0.0
             ratios = np.where(live, np.maximum(ratios, least + 1e-30), 1.0)
-            sides.append(
-                Variances(ratios, live, max(int(np.count_nonzero(self.live[1 - i])) - pairs, 1))
-            )
+            freedom = max(int(np.count_nonzero(self.live[1 - i])) - pairs, 1)
+            sides.append(Variances(ratios, live, freedom))
         return sides
 
     def absorbs_a_line(self, pairs: int) -> bool:
@@ -113,11 +112,8 @@ class Residual:
         The norm of independent noise stays near its largest row norm plus its largest column norm
         (Bandeira and van Handel, 2016).
         """
-        return int(
-            np.max(
-                np.flatnonzero(self.s > _MARGIN * self._loudest_lines.sum(axis=0)) + 1, initial=0
-            )
-        )
+        (clear,) = np.nonzero(self.s > _MARGIN * self._loudest_lines.sum(axis=0))
+        return int(np.max(clear + 1, initial=0))
 
     @cached_property
     def _loudest_lines(self) -> Floats:

@@ -6,7 +6,7 @@ from functools import partial
 
 from .._arrays.backend import Array, has_float64, namespace
 from .._arrays.blocks import block_entries, each_matrix, map_matrices, spans
-from .._arrays.chunked import Chunked
+from .._arrays.chunked import is_remote
 from .._arrays.intake import check_finite
 from .._arrays.scaling import is_moderate, largest_entry, unit_of
 from .._arrays.sparse import stored_entries
@@ -36,7 +36,7 @@ def scaled_singular_values(x: Array, name: str, large_only: bool = False) -> tup
     if not batch:
         return _of_group(x, name, large_only)
     of_group = partial(_of_group, name=name, large_only=large_only)
-    if isinstance(x, Chunked):
+    if is_remote(x):
         parts = x.map_stacks(partial(scaled_singular_values, name=name, large_only=large_only))
         parts = parts or [of_group(matrix) for matrix in each_matrix(x)]
     else:
@@ -52,7 +52,7 @@ def scaled_singular_values(x: Array, name: str, large_only: bool = False) -> tup
 
 def _of_group(x: Array, name: str, large_only: bool) -> tuple[Array, Array]:
     """Of one tall matrix, or of a stack of them along one axis."""
-    if math.prod(x.shape) <= _SVD_IS_CHEAPER and not isinstance(x, Chunked):
+    if math.prod(x.shape) <= _SVD_IS_CHEAPER and not is_remote(x):
         small, energy, unit = _in_range(x, name, compact, total_squares)
         s = svd_values(small, energy)
     elif has_float64(x):

@@ -14,7 +14,7 @@ from .._arrays.blocks import each_matrix, one_a_matrix
 from .._arrays.dtypes import is_complex, storage_eps, wide_dtype
 from .._arrays.host import through_numpy
 from .._arrays.intake import as_matrices
-from .._arrays.rescaled import is_plain
+from .._arrays.stand_in import is_plain
 from .._linalg.errors import line_errors
 from .._linalg.leading import Triplets
 from .._linalg.matrix import Matrix
@@ -74,7 +74,7 @@ def find_signal(x: Array, matrix: Matrix, alpha: float, name: str) -> Signal:
     question = Question(shape, storage_eps(x), alpha, name)
     equaliser, equalised = Equaliser(live), matrix
 
-    def residual() -> Residual:
+    def residual(equalised: Matrix, verdict: Verdict | None) -> Residual:
         pairs = SOME_PAIRS if verdict is None else verdict.spikes or 0
         return Residual.of(equalised, copies * pairs, live)
 
@@ -82,7 +82,7 @@ def find_signal(x: Array, matrix: Matrix, alpha: float, name: str) -> Signal:
     verdict = _judge(x, matrix, question, thorough=False)
     if verdict and verdict.rank == min(shape):
         return Signal(verdict.rank, verdict.sigma, shape, matrix, None)
-    left = residual()
+    left = residual(equalised, verdict)
     if verdict and verdict.spikes is not None and left.is_even():
         return Signal(verdict.rank, verdict.sigma, shape, matrix, None, left.triplets)
     counts: list[int] = []
@@ -95,7 +95,7 @@ def find_signal(x: Array, matrix: Matrix, alpha: float, name: str) -> Signal:
         counts.append(verdict.rank)
         if _is_heavy_tail(counts):
             break
-        left = residual()
+        left = residual(equalised, verdict)
     if verdict is None:
         verdict = _from_all(x, question)
     scales = None if equalised is matrix else equaliser.scales

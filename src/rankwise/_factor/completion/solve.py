@@ -12,7 +12,7 @@ from ..._arrays.intake import as_count, as_number
 from ..._arrays.missing import as_entries
 from ..._arrays.observed import Entries
 from ..._arrays.threads import beside_kernels
-from ..problem import as_max_rank
+from ..problem import as_max_rank, check_rank
 from ..progress import progress_bar
 from ..result import Factorization, RankPath
 from .frame import Frame
@@ -73,10 +73,7 @@ def complete(
     entries = as_entries(x, "x")
     if len(entries) == 0:
         raise ValueError(f"x has no observed entries: all of its shape {entries.shape} is missing")
-    if rank is not None and rank > min(entries.shape):
-        raise ValueError(
-            f"rank must be at most {min(entries.shape)} for x of shape {entries.shape}"
-        )
+    check_rank(rank or 0, entries.shape)
 
     with (
         computing_on(entries.values),
