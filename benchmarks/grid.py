@@ -9,6 +9,7 @@ import ml_dtypes
 import numpy as np
 import plain
 import torch
+from scipy.sparse.linalg import svds
 from timing import Table, duration, typical_seconds
 
 import rankwise as rw
@@ -23,6 +24,7 @@ METRICS = [
     "power_law_fit",
     "measure",
 ]
+BARE_GRAM = "`spectrum`, over a bare Gram matrix"
 LIBRARIES = {"NumPy": lambda a: a, "PyTorch": torch.as_tensor, "JAX": jax.device_put}
 
 
@@ -79,7 +81,10 @@ def as_tensor(x):
 MEDIUM, SINGLE = Case(), Case(dtype="float32")
 CASES = [
     *(Case((side, side)) for side in (8, 32, 128, 512, 2048)),
-    *(replace(SINGLE, shape=shape) for shape in [(30_000, 100), (100, 30_000), (2000, 64, 64)]),
+    *(
+        replace(SINGLE, shape=shape)
+        for shape in [(300, 200), (30_000, 100), (100, 30_000), (2000, 64, 64)]
+    ),
     MEDIUM,
     SINGLE,
     Case(dtype="bfloat16"),
@@ -134,8 +139,10 @@ def metric_contests(case, x, given):
     def run(formula, routine):
         return case.returned(formula(routine(tall(x)), shape))
 
-    ours = np.asarray(rw.spectrum(given).singular_values, float)
-    assert is_accurate(ours, [plain.stable_rank, plain.effective_rank]), case
+    def values():
+        return rw.spectrum(given).singular_values
+
+    assert is_accurate(np.asarray(values(), float), [plain.stable_rank, plain.effective_rank]), case
     # Rounding is no noise level, and the fits ignore it.
     sigma = [] if case.spectrum == "rank-deficient" else [lambda *of: plain.mp_fit(*of)[0]]
     fits = {"mp_fit": sigma, "power_law_fit": [], "measure": [plain.effective_rank, *sigma]}
@@ -144,7 +151,25 @@ def metric_contests(case, x, given):
         judges = [] if name == "spectrum" else fits.get(name, [formula])
         counted = routines if is_accurate(found[-1], judges) else routines[:2]  # in float64
         peers = [partial(run, formula, routine) for routine in counted]
-        yield f"`{name}`", partial(getattr(rw, name), given), peers
+        if name == "stable_rank" and x.ndim == 2 and min(shape) >= 100:
+            peers.append(lambda: case.returned(stable_rank_by_arpack(x)))
+        yield (
+            f"`{name}`",
+            values if name == "spectrum" else partial(getattr(rw, name), given),
+            peers,
+        )
+    if is_accurate(gram_values(tall(x)), fits["measure"]):
+        yield BARE_GRAM, values, [partial(run, lambda s, shape: s, gram_values)]
+
+
+def gram_values(x):
+    x = x.astype(np.float64, copy=False)
+    return np.sqrt(np.abs(np.linalg.eigvalsh(x.mT @ x)))[..., ::-1].copy()
+
+
+def stable_rank_by_arpack(x):
+    x = x if x.dtype.kind == "f" and x.flags.forc else x.astype(np.promote_types("f", x.dtype))
+    return np.sum(x * x) / svds(x, 1, return_singular_vectors=False, rng=0)[0] ** 2
 
 
 def solver_contests(case, x, given):
@@ -184,7 +209,7 @@ def solver_contests(case, x, given):
     yield "`energy=0.99`", partial(rw.factorize, given, energy=0.99), peers(at_energy)
     if min(x.shape) >= 10:
         yield "`factorize(x)`", partial(rw.factorize, given), peers(at_noise)
-    yield "`rank_path`", partial(rw.rank_path, given), peers(every_rank)
+    yield "`rank_path`", lambda: rw.rank_path(given)[0], peers(every_rank)
 
 
 def tuned_sketch(x, rank):
@@ -235,20 +260,22 @@ def step_contests(case, x, given):
 
         return [run]
 
-    def both(u, v):
-        return plain.threshold_and_balance(u.copy(), v.copy(), 0.5, 1.0)
-
     def product_values(u, v):
         left, right = (np.linalg.qr(side.astype(float), mode="r") for side in (u, v))
         return np.linalg.svdvals(left @ right.T)
 
+    both = partial(plain.both_without_masks, eta=0.5, lam=1.0)
     prune, step = partial(plain.joint_prune, eta=0.5, lam=1.0), {"eta": 1e-6, "lam": 1.0, "mu": 0.1}
     yield "`joint_prune`", partial(rw.joint_prune, *ours, 0.5, 1.0), peers(prune)
     yield "`balance`", partial(rw.balance, *ours), peers(plain.balance)
     yield "`threshold_and_balance`", partial(rw.threshold_and_balance, *ours, 0.5, 1.0), peers(both)
     stepped = partial(rw.factor_step, *ours, given, **step)
-    yield "`factor_step`", stepped, peers(partial(plain.factor_step, **step), x)
-    yield "`from_factors`", partial(rw.Spectrum.from_factors, *ours), peers(product_values)
+    yield "`factor_step`", stepped, peers(partial(plain.step_without_residual, **step), x)
+    yield (
+        "`from_factors`",
+        lambda: rw.Spectrum.from_factors(*ours).singular_values,
+        peers(product_values),
+    )
 
 
 def grid(contests_of, cases, columns):
@@ -262,7 +289,8 @@ def grid(contests_of, cases, columns):
 
 
 def metrics():
-    return grid(metric_contests, CASES, [f"`{name}`" for name in [METRICS[-1], *METRICS[:-1]]])
+    columns = [f"`{name}`" for name in [METRICS[-1], *METRICS[:-1]]]
+    return grid(metric_contests, CASES, [*columns, BARE_GRAM])
 
 
 def solvers():

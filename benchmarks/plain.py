@@ -102,6 +102,18 @@ def balance(u, v):
     return u * a, v / a
 
 
+def both_without_masks(u, v, eta, lam):
+    left, right = (u**2).sum(0), (v**2).sum(0)
+    a, keep = (right / left) ** 0.25, left + right > 4 * eta * lam
+    return u * (a * keep), v * (keep / a), keep
+
+
+def step_without_residual(u, v, x, eta, lam, mu):
+    u = u - eta * (u @ (v.T @ v) - x @ v + mu * u)
+    v = v - eta * (v @ (u.T @ u) - x.T @ u + mu * v)
+    return both_without_masks(u, v, eta, lam)
+
+
 def threshold_and_balance(u, v, eta, lam):
     keep = np.sum(u**2, axis=0) + np.sum(v**2, axis=0) > 4 * eta * lam
     u[:, ~keep] = 0

@@ -5,6 +5,7 @@ from functools import partial
 
 import numpy as np
 import torch
+from scipy.sparse.linalg import svds
 from timing import COMPARISON, comparison, duration, race, table, typical_seconds
 
 import rankwise as rw
@@ -24,9 +25,14 @@ def largest(side=8192):
     x = spiked(side, side)
     tensor, svdvals = torch.from_numpy(x), "`torch.linalg.svdvals` alone"
     (theirs,) = race({"peer": partial(torch.linalg.svdvals, tensor)}, rounds=1).values()
-    for function in (rw.measure, rw.stable_rank, rw.signal_rank, rw.factorize):
+    for function in (rw.measure, rw.signal_rank, rw.factorize):
         (ours,) = race({"ours": partial(function, x)}, rounds=1).values()
         yield comparison(f"`{function.__name__}`, {side} x {side}", svdvals, ours, theirs)
+    runners = {
+        "ours": partial(rw.stable_rank, x),
+        "peer": lambda: np.sum(x * x) / svds(x, 1, return_singular_vectors=False, rng=0) ** 2,
+    }
+    yield comparison("`stable_rank`", "`svds(x, 1)`", *race(runners, rounds=3).values())
 
     def loss(niter):
         u = torch.svd_lowrank(tensor, RANK + 8, niter)[0][:, :RANK].numpy()

@@ -159,6 +159,18 @@ def test_small_singular_vectors_are_as_good_as_an_svd(rng, shape):
     assert_allclose(directions.T @ directions, np.eye(len(values)), 0, 1e-9)
 
 
+def test_a_slender_matrix_with_columns_whose_squares_underflow(rng):
+    features = np.exp(-((rng.normal(size=(2000, 1)) - np.linspace(-25, 25, 30)) ** 2))
+    for x in (features, rng.normal(size=(2000, 20)) * np.r_[1e-300, np.ones(19)]):
+        expected = reference.ranks_and_norms(x)["effective_rank"]
+        assert rw.effective_rank(x) == pytest.approx(expected, rel=1e-9)
+
+
+def test_a_power_law_that_ends_far_below_the_rest(rng):
+    x = reference.with_spectrum(rng, (600, 300), [*np.ones(299), 1e-5])
+    assert_allclose(rw.power_law_fit(x).xmin, reference.singular_values(x)[-1] ** 2 / 600, 1e-9)
+
+
 def test_only_the_failed_matrices_of_a_stack_are_redone(backend, rng):
     stack = rng.normal(size=(9, 50, 40))
     stack[[0, 4, 5]] = [low_rank(rng, rank, (50, 40)) for rank in (2, 3, 4)]
@@ -183,7 +195,7 @@ def test_memory_does_not_grow_with_height(rng, peak_memory, monkeypatch, cores):
 
 def test_threads_share_the_blocks_and_the_stack(rng, monkeypatch):
     monkeypatch.setattr(blocks, "core_count", lambda: 3)
-    for x in (rng.normal(size=(40_000, 30)), rng.normal(size=(300, 60, 50))):
+    for x in (rng.normal(size=(40_000, 40)), rng.normal(size=(300, 60, 50))):
         assert_allclose(rw.spectrum(x).singular_values, reference.singular_values(x), 1e-10)
         x[-1, ..., -1] = np.inf
         with pytest.raises(ValueError, match="NaN or infinity"):

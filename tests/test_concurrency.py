@@ -1,5 +1,6 @@
 """Calls from several threads at once, and Ctrl-C."""
 
+import os
 import signal
 import subprocess
 import sys
@@ -131,3 +132,34 @@ def test_ctrl_c_stops_a_long_solve_and_leaves_no_trace(solve, monkeypatch, child
             assert child.communicate(timeout=DEADLINE)[0] == "as before\n"
         finally:
             child.kill()
+
+
+def test_a_thread_that_outlives_the_main_one():
+    code = """if True:
+        import threading, numpy as np, rankwise as rw
+        def late():
+            threading.main_thread().join()
+            print(rw.hard_rank(np.random.default_rng(0).normal(size=(30_000, 100))))
+        threading.Thread(target=late).start()
+    """
+    environment = os.environ | {"OMP_NUM_THREADS": "2"}
+    assert subprocess.check_output([sys.executable, "-c", code], env=environment).split() == [
+        b"100"
+    ]
+
+
+def test_ctrl_c_is_heard_during_a_long_decomposition(monkeypatch, children_hear_ctrl_c):
+    main, released, working = threading.main_thread(), threading.Event(), np.linalg.eigvalsh
+
+    def deaf(a):
+        """Like LAPACK, which runs no handler: on the main thread, the signal would wait for it."""
+        assert threading.current_thread() is not main
+        signal.pthread_kill(main.ident, signal.SIGINT)
+        released.wait(60)
+        return working(a)
+
+    monkeypatch.setattr("rankwise._arrays.threads._LONG_CALL", 1)
+    monkeypatch.setattr(np.linalg, "eigvalsh", deaf)
+    with pytest.raises(KeyboardInterrupt):
+        rw.measure(np.eye(200))
+    released.set()

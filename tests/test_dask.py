@@ -16,6 +16,7 @@ WORKERS, WORKER_MEMORY = 2, 400_000_000
 @pytest.fixture(scope="module")
 def cluster():
     options = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
+    options["scheduler_kwargs"] = {"dashboard_address": "127.0.0.1:0", "dashboard": False}
     with (
         distributed.LocalCluster(n_workers=WORKERS, memory_limit=WORKER_MEMORY, **options) as local,
         distributed.Client(local, set_as_default=False) as client,

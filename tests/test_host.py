@@ -88,3 +88,36 @@ def test_a_completion_returns_tensors_and_warns_at_the_call(torch):
     assert caught[0].filename == __file__
     assert fit.u.dtype == fit.path[0].u.dtype == torch.float32
     assert fit.empty_rows.dtype == torch.int64
+
+
+def test_a_tensor_can_still_be_resized(torch):
+    w = torch.ones(40, 24)
+    assert rw.hard_rank(w) == 1
+    assert w.resize_(80, 24).shape == (80, 24)
+
+
+def test_inside_a_function_transform(torch):
+    w = torch.eye(3)
+    gradient = torch.func.grad(lambda w: (w * w).sum() / rw.stable_rank(w))(w)
+    assert_allclose(gradient, 2 * w / 3, 1e-6)
+
+
+def test_a_lazily_negated_tensor_is_written_to(torch):
+    u, v = ((torch.full((3, 2), size) * (1 + 1j)).conj().imag for size in (1.0, 4.0))
+    rw.threshold_and_balance(u, v, 1.0, 0.0, inplace=True)
+    assert u.tolist() == v.tolist() == [[-2, -2]] * 3
+
+
+def test_options_in_other_types(torch):
+    class Steps(torch.Tensor):
+        pass
+
+    u, steps = torch.ones(3, 2), torch.tensor([1.0, 2.0]).as_subclass(Steps)
+    assert rw.joint_prune(u, u, steps, 1.0)[2].tolist() == [True, False]
+    assert rw.rank_path(torch.eye(2), np.array([0.0, 1.0])).ranks == [2, 0]
+
+
+def test_jax_results_are_committed_only_if_the_input_is(jax):
+    free = jax.numpy.eye(3)
+    assert not rw.stable_rank(free).committed
+    assert rw.stable_rank(jax.device_put(free, free.device)).committed

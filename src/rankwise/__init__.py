@@ -8,6 +8,7 @@ complete(x).fill(x)          x with its missing entries filled
 Plots are in `rankwise.plot`, and estimators in `rankwise.sklearn`.
 """
 
+import concurrent.futures.thread  # noqa: F401  # which cannot load once the main thread has ended
 from importlib import import_module
 from typing import TYPE_CHECKING
 

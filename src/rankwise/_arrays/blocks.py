@@ -2,12 +2,15 @@
 
 import math
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Executor, Future
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextvars import Context, ContextVar
 from functools import partial, reduce
 from itertools import product
 from typing import Any, TypeVar
+
+import numpy as np
 
 from .backend import Array, DType, as_result, is_on_cpu, like, namespace, uses_kernel
 from .chunked import Chunked
@@ -19,8 +22,10 @@ _HOST_BLOCK = 2**18  # entries: stays in cache
 _DEVICE_BLOCK = 2**24  # entries: keeps an accelerator busy
 _MOST_THREADS = 8  # each holds a block, and waits its turn for the interpreter
 _AHEAD = 4  # blocks a thread that may be done before their results are read
-_NARROW = 256  # columns
+_NARROW = range(32, 257)  # columns
 _ONE_CORE_ENTRIES = 2**22  # of a matrix that every core can hold a copy of
+
+_map: ContextVar[Callable[..., Iterator[Any]]] = ContextVar("map", default=map)
 
 
 def block_entries(x: Array) -> int:
@@ -66,9 +71,16 @@ def _fold_here(
     def on_rows(rows: slice) -> Value:
         return work(x[..., rows, :], *(a[rows, ...] for a in along))
 
-    parts = list(row_spans(x, min_rows))
-    with _mapping(uses_kernel(x) and x.shape[-1] <= _NARROW and len(parts) >= 4) as mapped:
-        return reduce(combine, mapped(on_rows, parts))
+    return reduce(combine, _map.get()(on_rows, row_spans(x, min_rows)))
+
+
+def sharing_rows(x: Array) -> AbstractContextManager[None]:
+    """A context in which the folds over a tall, narrow x use a thread a core.
+
+    It should span the work between the folds too: idle BLAS threads would spin on those cores.
+    """
+    is_worthwhile = uses_kernel(x) and x.shape[-1] in _NARROW and x.size >= 6 * _HOST_BLOCK
+    return _on_cores() if is_worthwhile else nullcontext()
 
 
 def each_matrix(x: Array) -> Iterator[Array]:
@@ -82,32 +94,39 @@ def map_matrices(
     """`work(stack[index])` for each index."""
     is_many = len(indices) >= min(core_count(), _MOST_THREADS) > 1
     is_small = math.prod(stack.shape[1:]) <= _ONE_CORE_ENTRIES
-    with _mapping(uses_kernel(stack) and is_many and is_small) as mapped:
-        return list(mapped(lambda index: work(stack[index, ...]), indices))
+    with _on_cores() if uses_kernel(stack) and is_many and is_small else nullcontext():
+        return list(_map.get()(lambda index: work(stack[index, ...]), indices))
 
 
 @contextmanager
-def _mapping(on_cores: bool) -> Iterator[Callable[..., Iterator[Any]]]:
-    """`map`; or, for NumPy work that BLAS would share out badly, one with a thread a core."""
-    threads = min(core_count(), _MOST_THREADS) if on_cores else 1
-    if threads == 1:
-        yield map
-        return
+def _on_cores() -> Iterator[None]:
+    """For NumPy work that BLAS would share out badly: `_map` has a thread a core meanwhile."""
+    threads = min(core_count(), _MOST_THREADS)
     with worker_pool(threads) as (pool, is_parallel):
-        yield partial(_map_ahead, pool, _AHEAD * threads) if is_parallel else map
+        before = _map.set(partial(_map_ahead, pool, _AHEAD * threads) if is_parallel else map)
+        try:
+            yield
+        finally:
+            _map.reset(before)
 
 
 def _map_ahead(
-    pool: Executor, ahead: int, work: Callable[[Any], Value], items: Sequence[Any]
+    pool: Executor, ahead: int, work: Callable[[Any], Value], items: Iterable[Any]
 ) -> Iterator[Value]:
     """`pool.map` would submit all at once, and their results would pile up unread."""
     pending: deque[Future[Value]] = deque()
     for item in items:
-        pending.append(pool.submit(work, item))
+        pending.append(pool.submit(Context().run, _quietly, work, item))
         if len(pending) > ahead:
             yield pending.popleft().result()
     while pending:
         yield pending.popleft().result()
+
+
+def _quietly(work: Callable[[Any], Value], item: Any) -> Value:
+    """Run in an empty context, so that a worker never hands work to its own pool."""
+    with np.errstate(all="ignore"):
+        return work(item)
 
 
 def one_a_matrix(values: Sequence[float], x: Array, dtype: DType) -> Array:

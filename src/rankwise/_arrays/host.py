@@ -5,6 +5,7 @@ That gives them the kernels and float64, and spares JAX a compilation for every 
 
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field, is_dataclass, replace
 from functools import wraps
 from typing import Any, ParamSpec, TypeVar
@@ -29,8 +30,13 @@ class Exported:
     _export: Export | None = field(default=None, kw_only=True)
 
 
-def through_numpy(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
-    """Run a public function on views if its matrices allow it, and export what it returns."""
+def through_numpy(
+    function: Callable[Arguments, Result], *, writes: bool = False
+) -> Callable[Arguments, Result]:
+    """Run a public function on views if its arrays allow it, and export what it returns.
+
+    A function that `writes` needs writable views, which older libraries do not give.
+    """
 
     @wraps(function)
     def run(*args: Any, **options: Any) -> Any:
@@ -39,7 +45,9 @@ def through_numpy(function: Callable[Arguments, Result]) -> Callable[Arguments, 
         try:
             views = [_viewed(value, export) for value in args]
             viewed_options = {key: _viewed(value, export) for key, value in options.items()}
-        except _ElsewhereError:  # the function names the arguments that do not belong together
+        except _NoViewError:  # the function works without, or names what does not belong together
+            views = []
+        if not views or (writes and not views[0].flags.writeable):
             return function(*args, **options)
         return exported(function(*views, **viewed_options), export)
 
@@ -48,8 +56,10 @@ def through_numpy(function: Callable[Arguments, Result]) -> Callable[Arguments, 
 
 def numpy_view(x: Array) -> Array:
     """x as NumPy if it is a PyTorch or JAX array in host memory; otherwise x."""
-    export = _export_for(x)
-    return x if export is None else _viewed(x, export)
+    if (export := _export_for(x)) is not None:
+        with suppress(_NoViewError):
+            return _viewed(x, export)
+    return x
 
 
 def exported(result: Any, export: Export | None) -> Any:
@@ -73,8 +83,8 @@ def mark_changed(x: Array) -> None:
         sys.modules["torch"].autograd.graph.increment_version(x)
 
 
-class _ElsewhereError(Exception):
-    """A matrix is not in the library and on the device of the first argument."""
+class _NoViewError(Exception):
+    """An array cannot be viewed, or is not in the library and on the device of the first."""
 
 
 def _is_record(value: Any) -> bool:
@@ -90,12 +100,10 @@ def _export_for(x: Any) -> Export | None:
     torch, jax = sys.modules.get("torch"), sys.modules.get("jax")
     if torch and type(x) in (torch.Tensor, torch.nn.Parameter):
         is_dense = x.is_cpu and x.layout is torch.strided and not (x.is_nested or x.is_quantized)
-        # NumPy lacks the floats of 8 bits, and the complex numbers of 32.
-        is_narrow = x.dtype is torch.complex32 or (x.itemsize == 1 and x.is_floating_point())
-        return _to_torch if is_dense and not is_narrow else None
+        return _to_torch if is_dense and not x.is_neg() else None
     if jax and isinstance(x, jax.Array):
         device: Any = getattr(x, "device", None)  # a tracer has none
-        return _ToJax(device.id) if getattr(device, "platform", "") == "cpu" else None
+        return _ToJax(device.id, x.committed) if getattr(device, "platform", "") == "cpu" else None
     return None
 
 
@@ -108,16 +116,24 @@ def _viewed(value: Any, export: Export) -> Any:
         return tuple(_viewed(part, export) for part in value)
     if _is_record(value):
         return replace(value, **{key: _viewed(part, export) for key, part in vars(value).items()})
-    if _export_for(value) != export:
-        if getattr(value, "ndim", 0) > 1:
-            raise _ElsewhereError
-        return value
-    if export is not _to_torch:
-        return np.asarray(value)
-    torch = sys.modules["torch"]
-    if value.dtype is torch.bfloat16:
-        return value.detach().view(torch.int16).numpy().view(bfloat16())
-    return value.numpy(force=True)
+    if _export_for(value) == export:
+        return _of_tensor(value) if export is _to_torch else np.asarray(value)
+    # A list of numbers, such as `lambdas`, may come as NumPy or pandas whatever the matrix is.
+    is_list = isinstance(value, np.ndarray) or not compat.is_array_api_obj(value)
+    if getattr(value, "ndim", 0) > (1 if is_list else 0):
+        raise _NoViewError
+    return value
+
+
+def _of_tensor(x: Array) -> Array:
+    """Through DLPack: `Tensor.numpy` would stop its storage from ever being resized."""
+    torch, x = sys.modules["torch"], x.detach().resolve_conj()
+    try:
+        if x.dtype is torch.bfloat16:
+            return np.from_dlpack(x.view(torch.int16)).view(bfloat16())
+        return np.from_dlpack(x)
+    except (RuntimeError, BufferError):  # a dtype that NumPy lacks, or inside `torch.func`
+        raise _NoViewError from None
 
 
 def _to_torch(x: Array) -> Array:
@@ -131,9 +147,12 @@ def _to_torch(x: Array) -> Array:
 @dataclass(frozen=True)
 class _ToJax:
     device_id: int
+    committed: bool = field(compare=False)  # if not, it may follow other arrays to their device
 
     def __call__(self, x: Array) -> Array:
         import jax
 
-        with np.errstate(over="ignore"):  # without 64-bit mode, JAX narrows what it is given
-            return jax.device_put(x, jax.devices("cpu")[self.device_id])
+        device = jax.devices("cpu")[self.device_id]
+        # Without 64-bit mode, JAX narrows what it is given.
+        with np.errstate(over="ignore"), jax.default_device(device):
+            return jax.device_put(x, device if self.committed else None)

@@ -51,6 +51,8 @@ def reshape(x: Any, /, shape: Any) -> Any:
 
 
 def astype(x: Any, dtype: Any, /) -> Any:
+    if x.dtype.char == "E" and dtype is np.float32:  # bfloat16: thrice as quick as its own cast
+        return np.left_shift(x.view(np.uint16), 16, dtype=np.uint32).view(np.float32)
     return x.astype(dtype)
 
 

@@ -3,8 +3,9 @@
 import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Executor, ThreadPoolExecutor
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from contextvars import copy_context
 from functools import cache, partial
 from itertools import pairwise
 from typing import Any, TypeVar
@@ -17,7 +18,20 @@ Part = TypeVar("Part")
 Result = TypeVar("Result")
 
 _WORK_PER_THREAD = 2**21  # multiplications that are worth starting a thread for
+_LONG_CALL = 2**32  # m n min(m, n) of a decomposition that takes a good part of a second
 _control = threading.Lock()
+
+
+class _Pool(ThreadPoolExecutor):
+    """Once the main thread has ended a pool takes no work, so the caller does it."""
+
+    def submit(self, work: Callable[..., Result], /, *args: Any, **options: Any) -> Future[Result]:
+        try:
+            return super().submit(work, *args, **options)
+        except RuntimeError:
+            done: Future[Result] = Future()
+        done.set_result(work(*args, **options))
+        return done
 
 
 def core_count() -> int:
@@ -42,9 +56,21 @@ def in_parallel(work: Callable[[Part], Result], parts: Sequence[Part]) -> list[R
     """[work(part) for part in parts], with a thread for each part."""
     if len(parts) <= 1:
         return [work(part) for part in parts]
-    with ThreadPoolExecutor(len(parts) - 1) as pool:
+    with _Pool(len(parts) - 1) as pool:
         others = pool.map(work, parts[1:])
         return [work(parts[0]), *others]
+
+
+def interruptibly(decompose: Callable[[Array], Result], x: Array) -> Result:
+    """decompose(x). LAPACK cannot be stopped, so after Ctrl-C a long call ends unheeded."""
+    is_long = isinstance(x, np.ndarray) and x.size * min(x.shape[-2:]) >= _LONG_CALL
+    if not (is_long and threading.current_thread() is threading.main_thread()):
+        return decompose(x)
+    pool = _Pool(1)
+    try:
+        return pool.submit(copy_context().run, decompose, x).result()
+    finally:
+        pool.shutdown(wait=False)
 
 
 @contextmanager
@@ -54,14 +80,8 @@ def worker_pool(threads: int) -> Iterator[tuple[Executor, bool]]:
     It does while BLAS can be held to one thread; otherwise it has one, and BLAS keeps the cores.
     What has not started when the block ends is cancelled.
     """
-
-    def start() -> None:
-        np.seterr(all="ignore")  # as in `computing_on`, which new threads do not inherit
-        if limit is not None:
-            limit()
-
     with single_threaded_blas() if threads > 1 else nullcontext() as limit:
-        pool = ThreadPoolExecutor(1 if limit is None else threads, "rankwise", start)
+        pool = _Pool(1 if limit is None else threads, "rankwise", limit)
         try:
             yield pool, limit is not None
         finally:

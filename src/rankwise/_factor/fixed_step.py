@@ -8,9 +8,9 @@ from .._arrays.backend import Array, computing_on, like, matmul_for, namespace, 
 from .._arrays.dtypes import promote, widen
 from .._arrays.host import through_numpy
 from .._arrays.intake import as_number, as_real_matrix, check_finite
-from .._linalg.errors import squared_error
 from .._linalg.leading import Wanted, leading_triplets
 from .._linalg.matrix import Matrix
+from .._linalg.misfit import squared_error
 from .._linalg.subspace import Tick, no_tick
 from .loop import Improve, descend
 from .pairs import as_factors

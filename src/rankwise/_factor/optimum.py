@@ -13,9 +13,9 @@ from typing import Any
 import numpy as np
 
 from .._arrays.backend import Array, like
-from .._linalg.errors import squared_error
 from .._linalg.leading import Triplets
-from .._linalg.matrix import Matrix
+from .._linalg.matrix import Matrix, Unit
+from .._linalg.misfit import squared_error
 from .._linalg.subspace import Floats
 from .loop import descend
 from .result import Factorization
@@ -50,7 +50,7 @@ class Optimum:
             self.loss = squared_error(matrix, self.u, self.v, about) / 2
         self.u *= matrix.root
         self.v *= matrix.root
-        self.units = Matrix(None, matrix.root, matrix.energy, None)  # a path must not keep x alive
+        self.unit = Unit(matrix.root, matrix.energy)  # a path must not keep x alive
 
     def ranks(self, lambdas: list[float]) -> Iterator[int]:
         """The rank at each rising lam, given in the unit of the matrix.
@@ -65,21 +65,21 @@ class Optimum:
             return u, v, steps[: u.shape[1]]
 
         for lam in lambdas:
-            u, v = descend(price, u, v, min(lam, self.units.energy), 1 if lam else 0)
+            u, v = descend(price, u, v, min(lam, self.unit.energy), 1 if lam else 0)
             yield u.shape[1]
 
     def result(self, rank: int, lam: float, set_by: str = "") -> Factorization:
         """The first `rank` pairs. They are views, so a whole path takes the memory of one stage."""
-        units, loss = self.units, self.loss + float(self.gains[rank:].sum())
-        ridge = self.mu and self.mu * float(self.t[:rank].sum()) * units.root * units.root
+        unit, loss = self.unit, self.loss + float(self.gains[rank:].sum())
+        ridge = self.mu and self.mu * float(self.t[:rank].sum()) * unit.root * unit.root
         return Factorization(
             u=self.u[:, :rank],
             v=self.v[:, :rank],
             lam=lam,
             mu=self.mu,
-            loss=units.squared(loss),
-            objective=units.squared(loss) + ridge + (2 * lam * rank if rank else 0.0),
-            energy=units.share_explained(loss),
+            loss=unit.squared(loss),
+            objective=unit.squared(loss) + ridge + (2 * lam * rank if rank else 0.0),
+            energy=unit.share_explained(loss),
             converged=self.converged,
             set_by=set_by or f"lam={lam:g}",
         )

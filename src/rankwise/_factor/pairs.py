@@ -1,5 +1,6 @@
 """The public functions on the column pairs (u_j, v_j) of two factors."""
 
+from functools import partial
 from typing import Any
 
 from .._arrays.backend import Array, computing_on, is_writable
@@ -60,7 +61,7 @@ def _on_copies(u: Any, v: Any, eta: Any, lam: float) -> tuple[Array, Array, Arra
     return _rescale_checked(u, v, _as_eta(eta, u), as_number(lam, "lam"))
 
 
-@through_numpy
+@partial(through_numpy, writes=True)
 def _in_place(u: Any, v: Any, eta: Any, lam: float) -> Array:
     left, right = as_factors(u, v)
     eta, lam = _as_eta(eta, left), as_number(lam, "lam")

@@ -1,6 +1,7 @@
 """What the solvers return."""
 
 import math
+import operator
 import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, fields
@@ -175,17 +176,17 @@ class RankPath(Exported, Sequence[Factorization]):
     @property
     def lambdas(self) -> list[float]:
         """The lam of each stage."""
-        return [stage.lam for stage in self._stages]
+        return list(self._columns[0])
 
     @property
     def ranks(self) -> list[int]:
         """The rank of each stage."""
-        return [stage.rank for stage in self._stages]
+        return list(self._columns[1])
 
     @property
     def losses(self) -> list[float]:
         """The loss of each stage."""
-        return [stage.loss for stage in self._stages]
+        return list(self._columns[2])
 
     def select(self, *, max_loss: float) -> Factorization:
         """The stage of lowest rank whose loss is at most `max_loss`; of several, the best fit."""
@@ -193,7 +194,8 @@ class RankPath(Exported, Sequence[Factorization]):
             max_loss = as_number(max_loss, "max_loss")
         if not self:
             raise ValueError("the path has no stages")
-        within = [(s.rank, s.loss, i) for i, s in enumerate(self._stages) if s.loss <= max_loss]
+        stages = zip(self.ranks, self.losses, range(len(self)), strict=True)
+        within = [stage for stage in stages if stage[1] <= max_loss]
         if not within:
             raise ValueError(
                 f"no stage has a loss within max_loss={max_loss:g}: the lowest is "
@@ -211,10 +213,17 @@ class RankPath(Exported, Sequence[Factorization]):
     def __getitem__(self, index: int | slice) -> "Factorization | RankPath":
         if isinstance(index, slice):
             return RankPath(self._stages[index], _export=self._export)
-        index = range(len(self))[index]
+        if not -len(self) <= index < len(self):
+            raise IndexError(f"a path of {len(self)} stages has no stage {index}")
+        index = operator.index(index) % len(self)
         if (stage := self._in_use.get(index)) is None:
             stage = self._in_use[index] = exported(self._stages[index], self._export)
         return stage
+
+    @cached_property
+    def _columns(self) -> list[tuple[Any, ...]]:
+        rows = [(stage.lam, stage.rank, stage.loss) for stage in self._stages]
+        return list(zip(*rows, strict=True)) or [(), (), ()]
 
     @cached_property
     def _in_use(self) -> WeakValueDictionary[int, Factorization]:

@@ -8,16 +8,14 @@ from typing import NamedTuple
 import numpy as np
 
 from .._arrays.backend import Array, namespace, to_host
-from .._arrays.blocks import fold_rows
+from .._arrays.blocks import fold_rows, sharing_rows
 from .._arrays.dtypes import cast, packed, widen
 from .._arrays.sparse import threads_for_products
 from .matrix import Matrix
 from .reduce import (
     check_reducible,
     is_reducible,
-    is_slender,
     prefers_one_pass,
-    tall,
 )
 from .subspace import LANES, Floats, Subspace, Tick, no_tick
 from .vectors import right_vectors
@@ -27,7 +25,6 @@ MAX_DEGREE = 3000
 
 _CAUTION = 5  # on smooth spectra the errors have been up to twice their estimates
 _LARGEST_BLOCK = 2048  # for a sparse matrix that is too large to decompose
-_LEAST_SIDE = 96  # for which iterating can pay
 _FIRST_GUESS = 24  # of the rank, where a threshold decides it
 
 
@@ -79,7 +76,8 @@ def leading_triplets(
         basis, converged = _iterate(matrix, wanted, seed, start and start[1], tick)
     if basis is None:
         check_reducible(matrix.x, "x")
-        v = vectors_of(matrix.x, matrix.root)
+        with sharing_rows(matrix.x):
+            v = vectors_of(matrix.x, matrix.root)
         scores = matrix.times(v)
         tick(1)
     else:
@@ -123,9 +121,8 @@ def suits_iteration(matrix: Matrix, size: int, work: int = 0) -> bool:
         return size <= _LARGEST_BLOCK
     if prefers_one_pass(matrix.x):
         return False
-    # The Gram matrix of a slender x costs no more than a few products with a block.
-    widest = (side - 128) / 6 if is_slender(tall(matrix.x)) else side / 6 + 3
-    return side >= _LEAST_SIDE and size <= widest and work <= 8 * side
+    # Iterating would pay from about 100 on a side, but small matrices are promised exact factors.
+    return size <= (side - 128) / 6 and work <= 8 * side
 
 
 def _iterate(

@@ -28,16 +28,33 @@ _SMALL = 2**21  # entries: converted once, and not block by block in every produ
 
 
 @dataclass(frozen=True, eq=False)
-class Matrix:
-    """The matrix x / unit, for a finite x of any dtype and scale. A large x is never copied.
+class Unit:
+    """A power of four that brings the norm of x near 1, so that nothing in it can overflow.
 
-    The unit is a power of four that brings the norm near 1, so nothing here can overflow, and
-    factors return to the units of x exactly when multiplied by `root`.
+    Factors return to the units of x exactly when multiplied by `root`.
     """
 
-    x: Array
     root: float  # sqrt(unit)
     energy: float  # |x / unit|_F^2
+
+    def squared(self, value: float) -> float:
+        """A squared quantity, such as a loss, back in the units of x. It may overflow."""
+        return value * self.root * self.root * self.root * self.root
+
+    def per_squared_unit(self, value: float) -> float:
+        """The inverse of `squared`."""
+        return value / self.root / self.root / self.root / self.root
+
+    def share_explained(self, loss: float) -> float:
+        """The share of the energy that a fit with this loss, in the unit, explains."""
+        return 1 - 2 * loss / self.energy if self.energy else 1.0
+
+
+@dataclass(frozen=True, eq=False)
+class Matrix(Unit):
+    """The matrix x / unit, for a finite x of any dtype and scale. A large x is never copied."""
+
+    x: Array
     dtype: DType  # of the products
 
     @classmethod
@@ -54,7 +71,7 @@ class Matrix:
             root = _power_of_two(math.sqrt(float(largest_entry(entries))))
             energy = _energy(entries, root, dtype)
         rest = _power_of_two(energy**0.25)
-        return cls(x, root * rest, energy / rest**4, dtype)
+        return cls(root * rest, energy / rest**4, x, dtype)
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -66,7 +83,7 @@ class Matrix:
 
     @property
     def T(self) -> "Matrix":
-        return Matrix(self.x.mT, self.root, self.energy, self.dtype)
+        return Matrix(self.root, self.energy, self.x.mT, self.dtype)
 
     def tall(self) -> "Matrix":
         """This matrix or its transpose, whichever has at least as many rows as columns."""
@@ -112,19 +129,7 @@ class Matrix:
         dtype = wide_dtype(self.x)
         if dtype == self.dtype:
             return self
-        return Matrix(self.x, self.root, _energy(stored_entries(self.x), self.root, dtype), dtype)
-
-    def squared(self, value: float) -> float:
-        """A squared quantity, such as a loss, back in the units of x. It may overflow."""
-        return value * self.root * self.root * self.root * self.root
-
-    def per_squared_unit(self, value: float) -> float:
-        """The inverse of `squared`."""
-        return value / self.root / self.root / self.root / self.root
-
-    def share_explained(self, loss: float) -> float:
-        """The share of the energy that a fit with this loss, in the unit, explains."""
-        return 1 - 2 * loss / self.energy if self.energy else 1.0
+        return Matrix(self.root, _energy(stored_entries(self.x), self.root, dtype), self.x, dtype)
 
 
 def _power_of_two(value: float) -> float:

@@ -25,6 +25,7 @@ from .._arrays.chunked import is_remote
 from .._arrays.dtypes import eps_of, is_complex, packed, wide_dtype, widen
 from .._arrays.scaling import unit_of
 from .._arrays.sparse import is_compressed, stored_entries
+from .._arrays.threads import interruptibly
 
 Rowwise = Callable[[Array], Array]  # a linear map of each row of a block
 
@@ -95,11 +96,11 @@ def triangle(x: Array, unit: Array | None = None) -> Array:
 
 
 def _block_triangle(block: Array, unit: Array | None) -> Array:
-    return triangular_factor(in_wide_unit(block, unit))
+    return interruptibly(triangular_factor, in_wide_unit(block, unit))
 
 
 def _stacked_triangle(top: Array, bottom: Array) -> Array:
-    return triangular_factor(namespace(top).concat([top, bottom], axis=-2))
+    return interruptibly(triangular_factor, namespace(top).concat([top, bottom], axis=-2))
 
 
 def is_slender(x: Array) -> bool:
@@ -131,14 +132,16 @@ def _from_two_grams(x: Array, unit: Array | None, first: Array) -> Array:
     xp, turn = namespace(first), checked_eigh(first)[1]
     second = gram(x, unit, lambda block: block @ turn)
     norms = xp.sqrt(_real(xp.linalg.diagonal(second)))[..., None, :]
-    squares, vectors = checked_eigh(second / unit_of(norms) / unit_of(norms).mT)
+    # The square of a tiny column underflows before its products with the others do.
+    norms = unit_of(xp.maximum(norms, 2.0**-100 * xp.max(norms, axis=-1, keepdims=True)))
+    squares, vectors = checked_eigh(second / norms / norms.mT)
     root = xp.sqrt(clip(squares, low=0.0))[..., None] * _adjoint(vectors) * norms
     return root @ _adjoint(turn)
 
 
 def svd_values(block: Array, energy: Array | None = None) -> Array:
     """The singular values of a block, to the full precision of its dtype."""
-    s = namespace(block).linalg.svdvals(block)
+    s = interruptibly(namespace(block).linalg.svdvals, block)
     check_energy(sum_squares(s), total_squares(block) if energy is None else energy)
     return s
 
@@ -148,7 +151,7 @@ def gram_values(gram_matrix: Array, less: Array | None = None) -> Array:
     xp = namespace(gram_matrix)
     rest, removed = (gram_matrix, 0) if less is None else (gram_matrix - less, real_trace(less))
     # The transpose has the same eigenvalues, and is already in the order that LAPACK wants.
-    squares = xp.flip(xp.linalg.eigvalsh(rest.mT), axis=-1)
+    squares = xp.flip(interruptibly(xp.linalg.eigvalsh, rest.mT), axis=-1)
     check_energy(xp.sum(squares, axis=-1) + removed, real_trace(gram_matrix))
     return xp.sqrt(clip(squares, low=0.0))
 
@@ -156,7 +159,7 @@ def gram_values(gram_matrix: Array, less: Array | None = None) -> Array:
 def checked_eigh(gram_matrix: Array) -> tuple[Array, Array]:
     """The eigenvalues, ascending, and the eigenvectors."""
     xp = namespace(gram_matrix)
-    squares, vectors = xp.linalg.eigh(gram_matrix)
+    squares, vectors = interruptibly(xp.linalg.eigh, gram_matrix)
     check_energy(xp.sum(squares, axis=-1), real_trace(gram_matrix))
     return squares, vectors
 

@@ -1,6 +1,7 @@
 """The right singular vectors of a tall matrix, from a full decomposition."""
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
@@ -8,11 +9,12 @@ from .._arrays.backend import Array, clip, has_float64, like, namespace, sum_squ
 from .._arrays.chunked import is_remote
 from .._arrays.dtypes import packed, wide_dtype
 from .._arrays.scaling import unit_of
+from .._arrays.threads import interruptibly
 from .reduce import check_energy, checked_eigh, compact, gram, total_squares
 from .subspace import Floats
 
 _GRAM_RESOLVES = 1e-4  # s_i / s_1 down to which a float64 Gram matrix gives good vectors
-_SVD_IS_CHEAPER = 2**9  # entries
+_SVD_IS_CHEAPER = 2**9  # entries, where vectors are wanted
 
 
 def right_vectors(x: Array, root: float, count: Callable[[Floats], int]) -> Array:
@@ -47,7 +49,7 @@ def right_vectors(x: Array, root: float, count: Callable[[Floats], int]) -> Arra
                 [vectors[:, :known], vectors[:, known:] @ packed(turn, turn.dtype)], axis=1
             )
     small = compact(x, unit)
-    _, values, rows = xp.linalg.svd(small, full_matrices=False)
+    _, values, rows = interruptibly(partial(xp.linalg.svd, full_matrices=False), small)
     check_energy(sum_squares(values), total_squares(small))
     return rows[: count(on_host(values)), :].mT
 

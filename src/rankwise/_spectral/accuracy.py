@@ -56,7 +56,11 @@ def _suffices(x: Array, s: Array, blur: Array) -> Array:
     bulk = xp.sqrt(sum_squares(s[..., count // 2 :]) / (count - count // 2)) + _TINY
     density = max(1, math.sqrt(x.shape[-2] / count) / math.pi)
     noise = xp.max(error[..., count // 2 :], axis=-1) / bulk * density
-    return (xp.maximum(entropy, noise) <= tolerance(storage_eps(x))) | (s[..., 0] == 0)
+    # A power law may end on a value far below the rest, unless that is rounding.
+    is_apart = (100 * s[..., 1:] < s[..., :-1]) & (s[..., 1:] > min(storage_eps(x), 2.0**-23))
+    tail = xp.sum(xp.where(is_apart, error[..., 1:] / s[..., 1:], 0.0), axis=-1)
+    worst = xp.maximum(xp.maximum(entropy, noise), 2 * tail)
+    return (worst <= tolerance(storage_eps(x))) | (s[..., 0] == 0)
 
 
 def _guessed_values(x: Array, gram_matrix: Array) -> Floats:
@@ -83,10 +87,13 @@ def _mended(
     gaps, ranks = values[:-1] / values[1:], np.arange(1, count)
     steps = np.ceil(10 / np.log(np.maximum(gaps, 1.01)))  # products that shrink a tilt by e^-20
     is_early = (2 * ranks <= count) & (steps * ranks <= 2 * count) & (gaps > 2)
-    is_late = (2 * ranks > count) & (gaps > 100) & (s is not None)
+    is_late = (3 * ranks > 2 * count) & (gaps > 100) & (s is not None)
     if not np.any(usable := (is_early | is_late) & (values[:-1] > 1e-5)):
         return None
     rank = int(ranks[usable][np.argmax(gaps[usable])])
+    is_leading = np.arange(count) < rank
+    if s is not None and not _suffices(x, guide, blur * is_leading):  # even if the rest were exact
+        return None
     if s is None or is_early[rank - 1]:
         products = int(steps[rank - 1]) + 1
         s, error, rest_error = beyond_leading(x, unit, gram_matrix, rank, products, blur)
@@ -101,7 +108,7 @@ def _mended(
         rest_error = 0.0
     elif not rest_error < (values[-1] / 100) ** 2:  # a value could cross the rounding floor
         return None
-    blurs = np.where(np.arange(count) < rank, error, rest_error) / values[0] ** 2
+    blurs = np.where(is_leading, error, rest_error) / values[0] ** 2
     return s if _suffices(x, values, blurs) else None
 
 

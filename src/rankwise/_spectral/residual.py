@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 
 from .._arrays.backend import Array, like, to_host
 from .._arrays.blocks import fold_rows
-from .._linalg.errors import line_errors
 from .._linalg.leading import Wanted, leading_triplets
 from .._linalg.matrix import Matrix
+from .._linalg.misfit import line_errors
 from .._linalg.subspace import Floats
 
 Mask: TypeAlias = NDArray[np.bool_]

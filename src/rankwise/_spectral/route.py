@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import partial
 
 from .._arrays.backend import Array, has_float64, namespace
-from .._arrays.blocks import block_entries, each_matrix, map_matrices, spans
+from .._arrays.blocks import block_entries, each_matrix, map_matrices, sharing_rows, spans
 from .._arrays.chunked import is_remote
 from .._arrays.intake import check_finite
 from .._arrays.scaling import is_moderate, largest_entry, unit_of
@@ -22,7 +22,9 @@ from .._linalg.reduce import (
 )
 from .accuracy import accurate_values
 
-_SVD_IS_CHEAPER = 2**13  # entries: below this, the Gram matrix gains less than its checks cost
+_SVD_IS_CHEAPER = (
+    2**13
+)  # entries, for values alone: below this the Gram matrix gains less than its checks cost
 
 
 def scaled_singular_values(x: Array, name: str, large_only: bool = False) -> tuple[Array, Array]:
@@ -34,7 +36,8 @@ def scaled_singular_values(x: Array, name: str, large_only: bool = False) -> tup
     check_reducible(x, name)
     *batch, rows, columns = x.shape
     if not batch:
-        return _of_group(x, name, large_only)
+        with sharing_rows(x):
+            return _of_group(x, name, large_only)
     of_group = partial(_of_group, name=name, large_only=large_only)
     if is_remote(x):
         parts = x.map_stacks(partial(scaled_singular_values, name=name, large_only=large_only))
@@ -67,7 +70,7 @@ def _of_group(x: Array, name: str, large_only: bool) -> tuple[Array, Array]:
 def _in_range(
     x: Array,
     name: str,
-    reduce: Callable[[Array, Array | None], Array],
+    reduction: Callable[[Array, Array | None], Array],
     energy_of: Callable[[Array], Array],
     always_scale: bool = False,
 ) -> tuple[Array, Array, Array | None]:
@@ -76,10 +79,10 @@ def _in_range(
     A moderate energy proves that x is finite and needs no scaling, which saves a pass over x.
     """
     if not always_scale:
-        reduced = reduce(x, None)
+        reduced = reduction(x, None)
         if is_moderate(energy := energy_of(reduced)):
             return reduced, energy, None
     check_finite(x, name)
     unit = unit_of(largest_entry(stored_entries(x)))[..., None, None]
-    reduced = reduce(x, unit)
+    reduced = reduction(x, unit)
     return reduced, energy_of(reduced), unit

@@ -15,9 +15,9 @@ from .._arrays.dtypes import is_complex, storage_eps, wide_dtype
 from .._arrays.host import through_numpy
 from .._arrays.intake import as_matrices
 from .._arrays.stand_in import is_plain
-from .._linalg.errors import line_errors
 from .._linalg.leading import Triplets
 from .._linalg.matrix import Matrix
+from .._linalg.misfit import line_errors
 from .._linalg.reduce import is_reducible, total_squares
 from .._linalg.subspace import Floats
 from .marchenko_pastur import DEFAULT_ALPHA, as_alpha
