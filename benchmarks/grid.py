@@ -25,7 +25,7 @@ METRICS = [
     "measure",
 ]
 BARE_GRAM = "`spectrum`, over a bare Gram matrix"
-LIBRARIES = {"NumPy": lambda a: a, "PyTorch": torch.as_tensor, "JAX": jax.device_put}
+LIBRARIES = {"NumPy": lambda a: a, "PyTorch": torch.as_tensor, "JAX": jax.numpy.asarray}
 
 
 @dataclass(frozen=True)
@@ -281,7 +281,8 @@ def step_contests(case, x, given):
 def grid(contests_of, cases, columns):
     def row(case):
         rounds = 2 if np.prod(case.shape) < 2**21 else 1
-        times = timed(contests_of(case, *case.arranged(case.values())), rounds)
+        with np.errstate(all="ignore"):  # the peers fit power laws to whatever they get
+            times = timed(contests_of(case, *case.arranged(case.values())), rounds)
         cells = [cell(*times[name]) if name in times else "" for name in columns]
         return [case, *cells, duration(times[columns[0]][0])]
 

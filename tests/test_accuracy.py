@@ -56,6 +56,8 @@ def test_metrics_meet_the_bound(backend, rng, kind, shape):
     if kind in NOISY or (kind == "decay-1e-8" and backend.has_float64):
         expected |= reference.bulk_fit(x)
     assert_metrics(backend, rw.measure(backend.array(x)), expected)
+    alone = {key: getattr(rw, key)(backend.array(x)) for key in expected if key.endswith("e_rank")}
+    assert_metrics(backend, alone, {key: expected[key] for key in alone})
 
     values, s = rw.spectrum(backend.array(x)), reference.singular_values(x)
     assert values.shape == shape
@@ -99,8 +101,9 @@ def test_the_gram_bound_covers_the_gram_error(rng, levels, offset):
     x = rng.normal(size=(2000, 80)) if levels is None else 0.1 * rng.integers(0, levels, (2000, 80))
     x = x + offset
     x[:, 0] = x[:, 1] * (1 + 1e-4 * rng.integers(0, 2, 2000))
+    blur = accuracy._Bound(*x.shape, 2.0**-52, "fits").blur
     s, exact = gram_values(gram(x)), reference.singular_values(x)
-    assert np.max(np.abs(s**2 - exact**2)) / exact[0] ** 2 <= accuracy._blur(x)
+    assert np.max(np.abs(s**2 - exact**2)) / exact[0] ** 2 <= blur
 
 
 def low_rank(rng, rank, shape=(180, 120)):

@@ -54,6 +54,8 @@ def has_float64(x: Array) -> bool:
 
 def index_dtype(x: Array) -> DType:
     """The integer dtype for positions and counts on the device of x."""
+    if type(x) is np.ndarray:
+        return np.intp
     return namespace(x).__array_namespace_info__().default_dtypes(device=x.device)["indexing"]
 
 

@@ -101,7 +101,7 @@ def top_value(matrix: Matrix, tolerance: float) -> float | None:
     with threads_for_products(matrix.x):
         block = Subspace(matrix, 2 * LANES, seed=0)
         while block.errors[0] > (allowed := tolerance / _CAUTION * block.values[:1]):
-            if block.degree > MAX_DEGREE or not suits_iteration(matrix, block.size, block.work):
+            if block.degree > MAX_DEGREE or _has_cost_as_much(matrix, block.work):
                 return None
             block.refine(allowed)
     vector = widen(block.basis()[:, :1])
@@ -122,7 +122,12 @@ def suits_iteration(matrix: Matrix, size: int, work: int = 0) -> bool:
     if prefers_one_pass(matrix.x):
         return False
     # Iterating would pay from about 100 on a side, but small matrices are promised exact factors.
-    return size <= (side - 128) / 6 and work <= 8 * side
+    return size <= (side - 128) / 6 and not _has_cost_as_much(matrix, work)
+
+
+def _has_cost_as_much(matrix: Matrix, work: int) -> bool:
+    """As a full decomposition would, where there can be one."""
+    return is_reducible(matrix.x) and work > 8 * min(matrix.shape)
 
 
 def _iterate(

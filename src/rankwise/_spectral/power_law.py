@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-from .._arrays.backend import Array, as_result, clip, computing_on, namespace
+from .._arrays.backend import Array, as_result, clip, computing_on, index_dtype, namespace
 from .._arrays.dtypes import cast, eps_of
 from .._arrays.host import through_numpy
 from .._arrays.intake import as_count
@@ -59,8 +59,12 @@ def power_law_fit(w: Any, /, *, min_tail: int = MIN_TAIL) -> PowerLawFit:
     min_tail = as_count(min_tail, "min_tail", least=2)
     values = as_spectrum(w)
     with computing_on(values._scaled):
+        xp, top = namespace(values._scaled), values._scaled[..., 0]
+        if min(values.shape[-2:]) < min_tail:
+            alpha, xmin, ks, stderr = (as_result(top * math.nan) for _ in range(4))
+            none = xp.zeros(top.shape, dtype=index_dtype(top), device=top.device)
+            return PowerLawFit(alpha, xmin, ks, as_result(none), stderr)
         tails = _Tails(values, min_tail)
-        xp = namespace(tails.logs)
         last, ks = tails.closest()
         slope, s = _pick(tails.slope, last)[..., 0], _pick(values._relative, last)[..., 0]
         size, ks = last[..., 0] + 1, ks[..., 0]

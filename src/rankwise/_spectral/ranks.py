@@ -18,7 +18,7 @@ from .._linalg.reduce import prefers_one_pass
 from .accuracy import tolerance
 from .spectrum import Spectrum, as_spectrum, spectrum_of
 
-_TOP_IS_CHEAPER = 320  # on the shorter side
+_TOP_IS_CHEAPER = 160  # on the shorter side; twice that in a stack, which shares the cores
 
 
 @through_numpy
@@ -34,7 +34,7 @@ def stable_rank(w: Any, /) -> Array:
         x = as_matrices(w, "w", sparse=True, dask=True)
         if (quick := _stable_rank_from_top(x)) is not None:
             return quick
-        w = spectrum_of(x, "w", large_only=True)
+        w = spectrum_of(x, "w", "large")
     with computing_on(w._scaled):
         s = w._relative
         return as_result(namespace(s).sum(s**2, axis=-1))
@@ -42,7 +42,8 @@ def stable_rank(w: Any, /) -> Array:
 
 def _stable_rank_from_top(x: Array) -> Array | None:
     """|x|_F^2 / s_1^2 without the other singular values, where that is cheaper."""
-    if min(x.shape[-2:]) < _TOP_IS_CHEAPER or is_complex(x) or prefers_one_pass(x):
+    least = _TOP_IS_CHEAPER if x.ndim == 2 else 2 * _TOP_IS_CHEAPER
+    if min(x.shape[-2:]) < least or is_complex(x) or prefers_one_pass(x):
         return None
     ranks = []
     with computing_on(x):
@@ -62,7 +63,7 @@ def effective_rank(w: Any, /) -> Array:
     >>> float(effective_rank([[1, 0], [0, 1]]))
     2.0
     """
-    values = as_spectrum(w)
+    values = as_spectrum(w, "sums")
     with computing_on(values._scaled):
         s = values._relative
         xp = namespace(s)
@@ -81,7 +82,7 @@ def hard_rank(w: Any, /, *, rtol: float = 1e-5) -> Array:
     1
     """
     rtol = as_number(rtol, "rtol")
-    values = as_spectrum(w, large_only=rtol >= 1e-6)
+    values = as_spectrum(w, "large" if rtol >= 1e-6 else "fits")
     with computing_on(values._scaled):
         s = values._relative
         return as_result(namespace(s).count_nonzero(s > rtol**0.5, axis=-1))

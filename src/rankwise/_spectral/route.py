@@ -14,33 +14,29 @@ from .._linalg.reduce import (
     check_reducible,
     compact,
     gram,
-    gram_values,
     real_trace,
     svd_values,
     tall,
     total_squares,
 )
-from .accuracy import accurate_values
+from .accuracy import Need, accurate_values
 
 _SVD_IS_CHEAPER = (
     2**13
 )  # entries, for values alone: below this the Gram matrix gains less than its checks cost
 
 
-def scaled_singular_values(x: Array, name: str, large_only: bool = False) -> tuple[Array, Array]:
-    """(s, unit) of shapes (..., M) and (...): the singular values of x are s * unit.
-
-    With `large_only`, values under 1e-3 s_1 need not be accurate.
-    """
+def scaled_singular_values(x: Array, name: str, need: Need) -> tuple[Array, Array]:
+    """(s, unit) of shapes (..., M) and (...): the singular values of x are s * unit."""
     xp, x = namespace(x), tall(x)
     check_reducible(x, name)
     *batch, rows, columns = x.shape
     if not batch:
         with sharing_rows(x):
-            return _of_group(x, name, large_only)
-    of_group = partial(_of_group, name=name, large_only=large_only)
+            return _of_group(x, name, need)
+    of_group = partial(_of_group, name=name, need=need)
     if is_remote(x):
-        parts = x.map_stacks(partial(scaled_singular_values, name=name, large_only=large_only))
+        parts = x.map_stacks(partial(scaled_singular_values, name=name, need=need))
         parts = parts or [of_group(matrix) for matrix in each_matrix(x)]
     else:
         stack = xp.reshape(x, (-1, rows, columns))
@@ -53,14 +49,14 @@ def scaled_singular_values(x: Array, name: str, large_only: bool = False) -> tup
     return xp.reshape(values, (*batch, columns)), xp.reshape(units, tuple(batch))
 
 
-def _of_group(x: Array, name: str, large_only: bool) -> tuple[Array, Array]:
+def _of_group(x: Array, name: str, need: Need) -> tuple[Array, Array]:
     """Of one tall matrix, or of a stack of them along one axis."""
     if math.prod(x.shape) <= _SVD_IS_CHEAPER and not is_remote(x):
         small, energy, unit = _in_range(x, name, compact, total_squares)
         s = svd_values(small, energy)
     elif has_float64(x):
         gram_matrix, energy, unit = _in_range(x, name, gram, real_trace)
-        s = gram_values(gram_matrix) if large_only else accurate_values(x, unit, gram_matrix)
+        s = accurate_values(x, unit, gram_matrix, need)
     else:
         small, energy, unit = _in_range(x, name, compact, total_squares, always_scale=True)
         s = svd_values(small, energy)

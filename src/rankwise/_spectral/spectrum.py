@@ -11,6 +11,7 @@ from .._arrays.host import Exported, exported, through_numpy
 from .._arrays.intake import as_array, as_count, as_matrices, check_factors, check_finite
 from .._arrays.scaling import is_moderate, largest_entry, ratio, rounding_floor, unit_of
 from .._linalg.reduce import svd_values, total_squares, triangle
+from .accuracy import Need
 from .display import describe
 from .route import scaled_singular_values
 
@@ -125,15 +126,15 @@ def spectrum(w: Any, /) -> Spectrum:
     return as_spectrum(w)
 
 
-def as_spectrum(w: Any, large_only: bool = False) -> Spectrum:
+def as_spectrum(w: Any, need: Need = "fits") -> Spectrum:
     if isinstance(w, Spectrum):
         return w
-    return spectrum_of(as_matrices(w, "w", sparse=True, dask=True), "w", large_only)
+    return spectrum_of(as_matrices(w, "w", sparse=True, dask=True), "w", need)
 
 
-def spectrum_of(x: Array, name: str, large_only: bool = False) -> Spectrum:
+def spectrum_of(x: Array, name: str, need: Need = "fits") -> Spectrum:
     with computing_on(x):
-        scaled, unit = scaled_singular_values(x, name, large_only)
+        scaled, unit = scaled_singular_values(x, name, need)
     return Spectrum(tuple(x.shape), scaled, unit, storage_eps(x), is_complex(x))
 
 
