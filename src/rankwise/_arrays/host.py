@@ -97,6 +97,8 @@ def _export_for(x: Any) -> Export | None:
         return None
     if isinstance(x, Exported):
         return x._export
+    if _is_record(x):  # the method of a result goes by its first array
+        return _export_for(next(iter(vars(x).values())))
     torch, jax = sys.modules.get("torch"), sys.modules.get("jax")
     if torch and type(x) in (torch.Tensor, torch.nn.Parameter):
         is_dense = x.is_cpu and x.layout is torch.strided and not (x.is_nested or x.is_quantized)
@@ -152,7 +154,7 @@ class _ToJax:
     def __call__(self, x: Array) -> Array:
         import jax
 
-        device = jax.devices("cpu")[self.device_id]
-        # Without 64-bit mode, JAX narrows what it is given.
-        with np.errstate(over="ignore"), jax.default_device(device):
-            return jax.device_put(x, device if self.committed else None)
+        with np.errstate(over="ignore"):  # without 64-bit mode, JAX narrows what it is given
+            if self.committed:
+                return jax.device_put(x, jax.devices("cpu")[self.device_id])
+            return jax.numpy.asarray(x)

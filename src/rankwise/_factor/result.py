@@ -14,7 +14,7 @@ import numpy as np
 from .._arrays.backend import Array, as_result, computing_on, namespace
 from .._arrays.data_frames import filled_frame, fitted_columns, is_data_frame
 from .._arrays.dtypes import cast, working_dtype
-from .._arrays.host import Exported, exported
+from .._arrays.host import Exported, exported, through_numpy
 from .._arrays.intake import as_indices, as_number, as_real_matrix, check_together
 from .._arrays.missing import masked_as_nan
 from .._arrays.observed import products
@@ -77,6 +77,7 @@ class Factorization:
         with computing_on(self.u):
             return self._restored(self.u @ self.v.mT, lambda a: a[:, None], lambda a: a)
 
+    @through_numpy
     def predict(self, rows: Any, cols: Any) -> Array:
         """The entries of `to_dense()` at (rows, cols), which broadcast against each other."""
         xp = namespace(self.u)

@@ -12,6 +12,7 @@ from .matrix import Matrix, in_unit, row_squares
 
 _Errors = tuple[list[Array], Array]  # of the rows, block by block, and of the columns
 
+_LONG_LINE = 4096  # entries
 _CLOSE_FIT = 1e-4  # share of the energy under which float32 rounding would show in the error
 
 
@@ -19,7 +20,7 @@ def squared_error(matrix: Matrix, u: Array, v: Array, about: float = math.inf) -
     """|x / unit - u v^T|_F^2, which may be known to be `about` this much."""
     if is_compressed(matrix.x):
         return float(namespace(u).sum(_expanded(matrix, widen(u), widen(v))))
-    if not is_row_major(matrix.x):
+    if not _goes_by_rows(matrix):
         return squared_error(matrix.T, v, u, about)
     least = _CLOSE_FIT * matrix.energy
     for dtype in dict.fromkeys([matrix.dtype if about > least else wide_dtype(u), wide_dtype(u)]):
@@ -34,7 +35,7 @@ def line_errors(matrix: Matrix, u: Array, v: Array) -> tuple[Array, Array]:
     if is_compressed(matrix.x):
         u, v = widen(u), widen(v)
         return _expanded(matrix, u, v), _expanded(matrix.T, v, u)
-    if not is_row_major(matrix.x):
+    if not _goes_by_rows(matrix):
         return line_errors(matrix.T, v, u)[::-1]
     xp = namespace(u)
     for dtype in dict.fromkeys([matrix.dtype, wide_dtype(u)]):
@@ -43,6 +44,12 @@ def line_errors(matrix: Matrix, u: Array, v: Array) -> tuple[Array, Array]:
         if float(xp.sum(columns)) > _CLOSE_FIT * matrix.energy:
             break
     return xp.concat(rows), columns
+
+
+def _goes_by_rows(matrix: Matrix) -> bool:
+    """Blocks follow the memory, unless each would read a long factor for a few lines."""
+    m, n = matrix.shape
+    return m > n if max(m, n) > max(_LONG_LINE, 4 * min(m, n)) else is_row_major(matrix.x)
 
 
 def _residual(block: Array, u: Array, transposed: Array, root: float) -> Array:
