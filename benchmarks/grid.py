@@ -276,6 +276,11 @@ def step_contests(case, x, given):
         lambda: rw.Spectrum.from_factors(*ours).singular_values,
         peers(product_values),
     )
+    fit = rw.factorize(given, rank=pairs)
+    rows, cols = (rng.integers(side, size=x.size // 20) for side in x.shape)
+    left, right = np.asarray(fit.u), np.asarray(fit.v)
+    gathered = [lambda: case.returned(np.vecdot(left[rows], right[cols]))]
+    yield "`predict`", partial(fit.predict, rows, cols), gathered
 
 
 def grid(contests_of, cases, columns):
@@ -301,5 +306,12 @@ def solvers():
 
 def steps():
     cases = [case for case in CASES if len(case.shape) == 2 and case.spectrum == "spiked"]
-    names = ["factor_step", "joint_prune", "balance", "threshold_and_balance", "from_factors"]
+    names = [
+        "factor_step",
+        "joint_prune",
+        "balance",
+        "threshold_and_balance",
+        "from_factors",
+        "predict",
+    ]
     return grid(step_contests, cases, [f"`{name}`" for name in names])
