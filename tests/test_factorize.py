@@ -218,3 +218,11 @@ def test_values_that_crowd_at_the_top(side, rule):
     rank = rule.get("rank", np.sum(squares > 4 * lam))
     least = squares[rank:].sum() / 2 + 2 * lam * rank
     assert rw.factorize(x, **rule).objective == pytest.approx(least, rel=1e-6)
+
+
+@pytest.mark.parametrize("gap", [1, 6, 30, 1e4])
+def test_a_small_matrix_is_exact_to_rounding_whatever_its_gap(backend, rng, gap):
+    values = np.r_[gap * np.geomspace(4, 1.1, 12), np.linspace(1, 0.1, 188)]
+    x = backend.rounded(reference.with_spectrum(rng, (300, 200), values / values[0]))
+    fit, best = rw.factorize(backend.array(x), rank=12), reference.optimum(x, max_rank=12)[1]
+    assert np.linalg.norm(backend.host(fit.to_dense()) - best) < 300 * backend.eps

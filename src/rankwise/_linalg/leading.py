@@ -11,10 +11,12 @@ from .._arrays.backend import Array, namespace, to_host
 from .._arrays.blocks import fold_rows, sharing_rows
 from .._arrays.dtypes import cast, packed, widen
 from .._arrays.sparse import threads_for_products
+from .._arrays.stand_in import is_plain
 from .matrix import Matrix
 from .reduce import (
     check_reducible,
     is_reducible,
+    is_slender,
     prefers_one_pass,
 )
 from .subspace import LANES, Floats, Subspace, Tick, no_tick
@@ -121,7 +123,7 @@ def suits_iteration(matrix: Matrix, size: int, work: int = 0) -> bool:
         return size <= _LARGEST_BLOCK
     if prefers_one_pass(matrix.x):
         return False
-    # Iterating would pay from about 100 on a side, but small matrices are promised exact factors.
+    # Iterating to our tolerance would pay sooner, but small matrices are promised exact factors.
     return size <= (side - 128) / 6 and not _has_cost_as_much(matrix, work)
 
 
@@ -138,7 +140,7 @@ def _iterate(
     if wanted.above > 0 or wanted.energy < math.inf:
         guess = min(guess, max(_FIRST_GUESS, 0 if start is None else start.shape[1]))
     if not suits_iteration(matrix, block_size(guess)):
-        return None, True
+        return _across_a_gap(matrix, guess, seed, tick) if wanted == Wanted(guess) else None, True
     block = Subspace(matrix, block_size(guess), seed, start, tick)
     while block.degree < MAX_DEGREE:
         s = np.sqrt(block.values)
@@ -155,6 +157,21 @@ def _iterate(
         else:
             return None, True
     return block.basis(), False
+
+
+def _across_a_gap(matrix: Matrix, count: int, seed: int, tick: Tick) -> Array | None:
+    """A basis as exact as a full decomposition's, if a wide gap after `count` makes it cheap."""
+    size, side = block_size(count), min(matrix.shape)
+    if count == 0 or side < max(5 * size, 128) or is_slender(matrix.x) or not is_plain(matrix.x):
+        return None
+    block, budget = Subspace(matrix, size, seed, None, tick), (30 * matrix.eps) ** 2 * matrix.energy
+    for _ in range(4):
+        if not block.values[count - 1] > max(20 * block.values[-1], block.values[0] / 1000):
+            break
+        if block.errors_of_basis()[:count].sum() <= budget:
+            return block.basis()
+        block.refine(np.full(count, budget / count))
+    return None
 
 
 def _least_count(s: Floats, wanted: Wanted) -> int:
