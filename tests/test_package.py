@@ -14,7 +14,7 @@ from safetensors.numpy import save_file
 
 import rankwise as rw
 
-SOURCE = Path(rw.__file__).parent
+SOURCE = Path(__file__).parent.parent / "src/rankwise"  # a wheel has no Cython files
 # Imports run down this list only.
 LAYERS = [
     *("__main__", "__init__", "cli", "_commands", "plot", "sklearn"),

@@ -20,7 +20,7 @@ from .._arrays.backend import (
     sum_squares,
     triangular_factor,
 )
-from .._arrays.blocks import block_entries, fold_rows
+from .._arrays.blocks import fold_rows
 from .._arrays.chunked import is_remote
 from .._arrays.dtypes import eps_of, is_complex, packed, wide_dtype, widen
 from .._arrays.scaling import unit_of
@@ -34,6 +34,7 @@ _ROWS_PER_COLUMN = 8
 ENOUGH_ROWS = 4096
 _LARGEST_BLOCK = 2**26  # entries
 _ONE_PASS_SIDE = 4096
+_SVD_ROWS = 1024  # on a far taller block, the SVDs of CuPy and JAX fail or take rows^2 memory
 _SLENDER = 12  # rows a column
 
 # Of a sparse or Dask matrix. Its square is dense and local: 2 GiB here, and LAPACK copies it.
@@ -118,7 +119,7 @@ def compact(x: Array, unit: Array | None, gram_matrix: Array | None = None) -> A
         return triangle(x, unit)
     if gram_matrix is not None and is_slender(x):
         return _from_two_grams(x, unit, gram_matrix)
-    if rows > _ROWS_PER_COLUMN / 2 * columns and rows * columns > block_entries(x):
+    if rows > _ROWS_PER_COLUMN / 2 * columns and rows > _SVD_ROWS:
         return triangle(x, unit)
     return in_wide_unit(x[..., :, :], unit)
 
