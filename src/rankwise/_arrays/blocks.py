@@ -116,6 +116,7 @@ def _map_ahead(
     """`pool.map` would submit all at once, and their results would pile up unread."""
     pending: deque[Future[Value]] = deque()
     for item in items:
+        # In an empty context, a worker never hands work to its own pool.
         pending.append(pool.submit(Context().run, _quietly, work, item))
         if len(pending) > ahead:
             yield pending.popleft().result()
@@ -124,7 +125,6 @@ def _map_ahead(
 
 
 def _quietly(work: Callable[[Any], Value], item: Any) -> Value:
-    """Run in an empty context, so that a worker never hands work to its own pool."""
     with np.errstate(all="ignore"):
         return work(item)
 

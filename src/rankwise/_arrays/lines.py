@@ -8,7 +8,7 @@ import numpy as np
 from . import _observed_kernel
 from .backend import Array, index_like, like, namespace, solve_regular, to_host, uses_kernel
 from .blocks import block_entries, spans
-from .dtypes import cast
+from .dtypes import cast, eps_of
 from .observed import Entries
 from .threads import even_ranges, in_parallel, thread_count
 
@@ -53,7 +53,7 @@ def row_sums(entries: Entries) -> Array:
 
 
 def _jitter(v: Array) -> float:
-    return _JITTER * float(namespace(v).finfo(v.dtype).eps)
+    return _JITTER * eps_of(v)
 
 
 class _Compressed:

@@ -5,10 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from .backend import (
-    computing_on,
-    namespace,
-)
+from .backend import computing_on, namespace
 from .blocks import row_spans
 from .dtypes import cast, working_dtype
 from .intake import as_real_matrix, check_sparse_shape, complex_error

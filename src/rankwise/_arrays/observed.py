@@ -7,12 +7,7 @@ from typing import Any
 import numpy as np
 
 from . import _observed_kernel
-from .backend import (
-    Array,
-    index_like,
-    namespace,
-    uses_kernel,
-)
+from .backend import Array, index_like, namespace, uses_kernel
 from .blocks import block_entries, spans
 from .dtypes import working_dtype
 from .threads import in_parallel, thread_count

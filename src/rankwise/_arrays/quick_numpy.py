@@ -32,9 +32,7 @@ def count_nonzero(x: Any, /, *, axis: Any = None, keepdims: bool = False) -> Any
     return _sum(x.astype(np.bool_, copy=False), axis, np.intp, None, keepdims)
 
 
-def cumulative_sum(x: Any, /, *, axis: int = 0, include_initial: bool = False) -> Any:
-    if include_initial:
-        return np.cumulative_sum(x, axis=axis, include_initial=True)
+def cumulative_sum(x: Any, /, *, axis: int = 0) -> Any:
     return np.add.accumulate(x, axis)
 
 

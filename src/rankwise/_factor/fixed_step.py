@@ -4,13 +4,14 @@ import math
 from collections.abc import Iterator
 from functools import cache, lru_cache
 
-from .._arrays.backend import Array, computing_on, like, matmul_for, namespace, sum_squares
+from .._arrays.backend import Array, computing_on, like, matmul_for, namespace
 from .._arrays.dtypes import promote, widen
 from .._arrays.host import through_numpy
 from .._arrays.intake import as_number, as_real_matrix, check_finite
 from .._linalg.leading import Wanted, leading_triplets
 from .._linalg.matrix import Matrix
 from .._linalg.misfit import squared_error
+from .._linalg.reduce import total_squares
 from .._linalg.subspace import Tick, no_tick
 from .loop import Improve, descend
 from .pairs import as_factors
@@ -144,7 +145,7 @@ class _Fit:
 
 
 def _squared_norm(a: Array) -> float:
-    return float(sum_squares(namespace(a).reshape(widen(a), (-1,))))
+    return float(total_squares(widen(a)))
 
 
 def _top(matrix: Matrix) -> float:

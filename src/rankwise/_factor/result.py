@@ -235,15 +235,16 @@ class RankPath(Exported, Sequence[Factorization]):
         return {"_stages": self._stages, "_export": self._export}
 
     def __repr__(self) -> str:
+        stages = list(self._stages)  # each pass over them may build them anew
         lines = [
             f"{stage.lam:>12.5g}{stage.rank:>7}{stage.loss:>13.6g}{_percent(stage.energy):>9}"
             f"{_remark(stage)}"
-            for stage in self._stages
+            for stage in stages
         ]
         if len(lines) > 24:
             lines[10:-10] = [f"{'...':>12}"]
         heading = f"{'lam':>12}{'rank':>7}{'loss':>13}{'energy':>9}"
-        if any(stage.held_out_error is not None for stage in self._stages):
+        if any(stage.held_out_error is not None for stage in stages):
             heading += f"{'mu':>12}{'held-out error':>16}"
         title = f"RankPath of {len(self)} stage{'' if len(self) == 1 else 's'}"
         return "\n".join([title, heading, *lines])

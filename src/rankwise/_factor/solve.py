@@ -129,12 +129,13 @@ def _optimum(
     find: "partial[Triplets]",
 ) -> Optimum:
     """The wanted pairs of x, or, with `shrink`, of the signal under its noise."""
-    if signal and shrink and signal.scales and wanted != Wanted(wanted.most):
+    noise = signal if shrink else None
+    if noise and noise.scales and wanted != Wanted(wanted.most):
         wanted = Wanted(len(find(matrix, wanted).s))  # lam and energy speak of x itself
     if signal and signal.triplets and wanted == Wanted(len(signal.triplets.s)):
         triplets = signal.triplets
     else:
-        triplets = find(signal.equalised if signal and shrink else matrix, wanted)
-    if signal and shrink:
-        return Optimum(matrix, denoised(triplets, signal), 0.0, projection=False)
+        triplets = find(noise.equalised if noise else matrix, wanted)
+    if noise:
+        return Optimum(matrix, denoised(triplets, noise), 0.0, projection=False)
     return Optimum(matrix, triplets, mu)

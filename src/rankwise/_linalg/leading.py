@@ -13,12 +13,7 @@ from .._arrays.dtypes import cast, packed, widen
 from .._arrays.sparse import threads_for_products
 from .._arrays.stand_in import is_plain
 from .matrix import Matrix
-from .reduce import (
-    check_reducible,
-    is_reducible,
-    is_slender,
-    prefers_one_pass,
-)
+from .reduce import check_reducible, is_reducible, is_slender, prefers_one_pass
 from .subspace import LANES, Floats, Subspace, Tick, no_tick
 from .vectors import right_vectors
 

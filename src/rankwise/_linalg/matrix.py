@@ -63,8 +63,7 @@ class Matrix(Unit):
         root, dtype = 1.0, working_dtype(x)
         if is_plain(x) and x.shape[0] * x.shape[1] <= _SMALL:
             x = packed(x, dtype)
-        entries = stored_entries(x)
-        entries = entries if is_row_major(entries) else entries.mT
+        entries = _entries_by_rows(x)
         energy, limit = _energy(entries, root, dtype), safe_limit(x) ** 2
         if not 1 / limit < energy < limit:
             check_finite(entries, name, advice)
@@ -129,7 +128,7 @@ class Matrix(Unit):
         dtype = wide_dtype(self.x)
         if dtype == self.dtype:
             return self
-        return Matrix(self.root, _energy(stored_entries(self.x), self.root, dtype), self.x, dtype)
+        return Matrix(self.root, _energy(_entries_by_rows(self.x), self.root, dtype), self.x, dtype)
 
 
 def _power_of_two(value: float) -> float:
@@ -162,10 +161,16 @@ def row_squares(block: Array) -> Array:
     return widen(sum_squares(block))
 
 
+def _entries_by_rows(x: Array) -> Array:
+    """The entries of x, turned so that blocks of rows follow the memory."""
+    entries = stored_entries(x)
+    return entries if is_row_major(entries) else entries.mT
+
+
 def _energy(x: Array, root: float, dtype: DType) -> float:
     """|x / root^2|_F^2."""
     work = partial(_block_energy, root=root, dtype=dtype)
-    return float(fold_rows(x if is_row_major(x) else x.mT, work, operator.add))
+    return float(fold_rows(x, work, operator.add))
 
 
 def _block_energy(block: Array, root: float, dtype: DType) -> Array:

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._arrays.backend import Array, is_strided, like, namespace, to_host
-from .._arrays.dtypes import cast, packed, widen
+from .._arrays.dtypes import cast, eps_of, packed, widen
 from .._arrays.scaling import safe_limit
 from .._arrays.stand_in import is_plain
 from .matrix import Matrix
@@ -133,7 +133,7 @@ class Subspace:
         residuals = images - vectors @ (vectors.mT @ images)
         squares = xp.sum(residuals * residuals, axis=0)
         report = to_host(xp.stack([xp.flip(values), squares])).astype(np.float64)
-        resolution = max(report[0, 0], 1e-30) * float(xp.finfo(values.dtype).eps)
+        resolution = max(report[0, 0], 1e-30) * eps_of(values)
         self.values = np.maximum(report[0], resolution)
         self.errors = self._estimate_errors(np.sqrt(report[1]), resolution)
         self._vectors, self._images = cast(vectors, block.dtype), cast(images, block.dtype)

@@ -21,9 +21,8 @@ from .._linalg.reduce import (
 )
 from .accuracy import Need, accurate_values
 
-_SVD_IS_CHEAPER = (
-    2**13
-)  # entries, for values alone: below this the Gram matrix gains less than its checks cost
+# Entries, for values alone: below this the Gram matrix gains less than its checks cost.
+_SVD_IS_CHEAPER = 2**13
 
 
 def scaled_singular_values(x: Array, name: str, need: Need) -> tuple[Array, Array]:
@@ -51,14 +50,11 @@ def scaled_singular_values(x: Array, name: str, need: Need) -> tuple[Array, Arra
 
 def _of_group(x: Array, name: str, need: Need) -> tuple[Array, Array]:
     """Of one tall matrix, or of a stack of them along one axis."""
-    if math.prod(x.shape) <= _SVD_IS_CHEAPER and not is_remote(x):
-        small, energy, unit = _in_range(x, name, compact, total_squares)
-        s = svd_values(small, energy)
-    elif has_float64(x):
+    if has_float64(x) and (math.prod(x.shape) > _SVD_IS_CHEAPER or is_remote(x)):
         gram_matrix, energy, unit = _in_range(x, name, gram, real_trace)
         s = accurate_values(x, unit, gram_matrix, need)
     else:
-        small, energy, unit = _in_range(x, name, compact, total_squares, always_scale=True)
+        small, energy, unit = _in_range(x, name, compact, total_squares)
         s = svd_values(small, energy)
     return s, 1 + 0 * energy if unit is None else unit[..., 0, 0]
 
@@ -68,16 +64,14 @@ def _in_range(
     name: str,
     reduction: Callable[[Array, Array | None], Array],
     energy_of: Callable[[Array], Array],
-    always_scale: bool = False,
 ) -> tuple[Array, Array, Array | None]:
     """The reduction of x / unit, its energy, and the unit, if x needs one.
 
     A moderate energy proves that x is finite and needs no scaling, which saves a pass over x.
     """
-    if not always_scale:
-        reduced = reduction(x, None)
-        if is_moderate(energy := energy_of(reduced)):
-            return reduced, energy, None
+    reduced = reduction(x, None)
+    if is_moderate(energy := energy_of(reduced)):
+        return reduced, energy, None
     check_finite(x, name)
     unit = unit_of(largest_entry(stored_entries(x)))[..., None, None]
     reduced = reduction(x, unit)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..._arrays.backend import Array, like, namespace, to_host
-from ..._arrays.dtypes import cast, widen
+from ..._arrays.dtypes import cast, eps_of, widen
 from ..._arrays.lines import row_counts, row_sums
 from ..._arrays.observed import Entries
 from .holdout import Split
@@ -47,7 +47,7 @@ class Units:
             row_sums(part.with_values(deviations(part) ** 2)) for part in columns.blocks()
         )
         spreads = xp.sqrt(squares / sizes)
-        varies = spreads > 100 * float(xp.finfo(values.dtype).eps) * xp.abs(centres)
+        varies = spreads > 100 * eps_of(values) * xp.abs(centres)
         host = to_host(spreads[varies]).astype(np.float64)
         typical = math.exp(np.log(host).mean()) if len(host) else 1.0
         scales = xp.where(varies, spreads / typical, 1.0)
